@@ -1,0 +1,132 @@
+"""What `plan` asks for and what `collect` brings back."""
+
+from typing import Literal
+
+from royalelearn.config.experiment import EnvConfig, FrameStack, NetConfig
+from royalelearn.layout import Layout
+from royalelearn.packed import Packed
+from royalelearn.tree import Array, FrozenMap, Node
+
+__all__ = [
+    "GOES_ON",
+    "LIVE",
+    "SCRIPTED",
+    "TERMINATED",
+    "TRUNCATED",
+    "Actor",
+    "Batch",
+    "Battle",
+    "Episode",
+    "Plan",
+    "Rows",
+    "Side",
+]
+
+LIVE = "live"
+"""The player that is being trained. Snapshots are `snap:v3`, and scripts `scripted:patient`."""
+SCRIPTED = "scripted:"
+
+GOES_ON, TERMINATED, TRUNCATED = range(3)
+
+type Purpose = Literal["train", "gate", "probe", "eval"]
+
+
+class Actor(Node, frozen=True, kw_only=True):
+    """A network with its weights: all that is needed to choose actions."""
+
+    net: NetConfig
+    frame_stack: FrameStack
+    weights: FrozenMap[Array]
+
+
+class Battle(Node, frozen=True, kw_only=True):
+    ordinal: int
+    seed: int
+    players: tuple[str, str]
+    """Blue and red."""
+    purpose: Purpose = "train"
+
+    def learns(self, seat: int) -> bool:
+        return self.purpose == "train" and self.players[seat] == LIVE
+
+
+class Plan(Node, frozen=True, kw_only=True):
+    """The battles of one iteration, with everything that decides how they go."""
+
+    iteration: int
+    """Of the state that made the plan."""
+    env: EnvConfig
+    layout: Layout
+    actors: FrozenMap[Actor]
+    tables: tuple[tuple[Battle, ...], ...]
+    gamma: float
+    max_decisions: int
+    keeps_forced: bool = False
+
+
+class Rows(Node, frozen=True, kw_only=True):
+    """Choices of learning seats. One seat's rows of one battle stand together, in order."""
+
+    obs: Packed
+    action: Array
+    """int32 [rows]"""
+    log_prob: Array
+    """float32 [rows]: of the action, under the weights that played."""
+    value: Array
+    """float32 [rows]: the critic's view of the observation, in scaled reward."""
+    next_value: Array
+    """float32 [rows]: its view of what followed: the next row, or where a truncation cut."""
+    reward: Array
+    """float64 [rows]: sum(gamma**i * r_i) over the decisions up to the next row."""
+    undiscounted: Array
+    """float64 [rows]: sum(r_i) over the same decisions."""
+    discount: Array
+    """float64 [rows]: gamma**k for those k decisions, and 0 where the battle terminated."""
+    end: Array
+    """int8 [rows]: GOES_ON, or how the battle ended on its last row."""
+    battle: Array
+    """int64 [rows]: the ordinal."""
+    seat: Array
+    """int8 [rows]"""
+    decision: Array
+    """int32 [rows]: how many decisions of the battle came before."""
+    choice: Array
+    """bool [rows]: false for a forced decision, which only some `ppo.forced_rows` keep."""
+
+    def __len__(self) -> int:
+        return len(self.action)
+
+
+class Side(Node, frozen=True, kw_only=True):
+    """How a battle went for one seat."""
+
+    score: float
+    """1, 0.5 or 0. A battle that the engine did not end goes by crowns, then tower health."""
+    crowns: int
+    tower_health: float
+    leak_steps: int
+    choices: int
+    illegal: int
+    reward: float
+    reward_terms: FrozenMap[float]
+    plays: Array
+    """int32 [plays, 3]: decision, action, and the card as its place in `Layout.cards` or -1."""
+
+
+class Episode(Node, frozen=True, kw_only=True):
+    battle: Battle
+    steps: int
+    ticks: int
+    truncated: bool
+    sides: tuple[Side, Side]
+
+
+class Batch(Node, frozen=True, kw_only=True):
+    """A plan, played. `step` takes it only on a state that would have made that plan."""
+
+    iteration: int
+    weights_digest: str
+    gamma: float
+    rows: Rows
+    episodes: tuple[Episode, ...]
+    """In order of ordinal."""

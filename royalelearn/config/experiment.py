@@ -1,0 +1,328 @@
+"""`Experiment`: every setting that changes a run's bytes. It lives in the state tree."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from royalelearn.tree import FrozenMap, Node, flatten
+
+# The upper bounds are far above real use. They make a typo or a hostile file fail at once.
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Size = Annotated[int, Meta(ge=1, le=1_000_000)]
+Width = Annotated[int, Meta(ge=1, le=4096)]
+Few = Annotated[int, Meta(ge=0, le=1000)]
+FrameStack = Annotated[int, Meta(ge=1, le=64)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+ErrorRate = Annotated[float, Meta(gt=0, lt=0.5)]
+Amount = Annotated[float, Meta(ge=0, le=1e9)]
+Positive = Annotated[float, Meta(gt=0, le=1e9)]
+Auto = Literal["auto"]
+
+SCRIPTS = ("noop", "random", "first-affordable", "defend", "push", "patient", "tactician")
+STARTER_DECK = ("Knight", "Archer", "Giant", "Minions", "Fireball", "Zap", "Cannon", "Musketeer")
+
+UNNAMED = "<given in Python>"
+"""Stands in `env.factory` for a function that travels in the runtime instead.
+
+The other `env` keys then describe what it built, as far as they can.
+"""
+
+
+class Curve(Node, frozen=True, kw_only=True, tag_field="kind"):
+    """A value that follows one of the counters."""
+
+    counter: Literal["env_steps", "timesteps", "iteration"] = "env_steps"
+
+
+class Constant(Curve, frozen=True, kw_only=True, tag="constant"):
+    value: Amount
+
+
+class Linear(Curve, frozen=True, kw_only=True, tag="linear"):
+    start: Amount
+    end: Amount
+    over: Annotated[int, Meta(ge=1, le=2**53)]
+
+
+class Geometric(Curve, frozen=True, kw_only=True, tag="geometric"):
+    start: Positive
+    end: Positive
+    over: Annotated[int, Meta(ge=1, le=2**53)]
+
+
+class Piecewise(Curve, frozen=True, kw_only=True, tag="piecewise"):
+    points: Annotated[tuple[tuple[Count, Amount], ...], Meta(min_length=1)]
+
+
+Schedule = Amount | Constant | Linear | Geometric | Piecewise
+
+
+class Component(Node, frozen=True, kw_only=True):
+    """A royalegym class by its bare name, or a user's as `module:Class`, and its arguments."""
+
+    name: str
+    args: FrozenMap[Any] = FrozenMap()
+
+    @staticmethod
+    def within(value: Any) -> "Component | None":
+        """A table with a `name` among the arguments is a component too, like a reward's term."""
+        if isinstance(value, Mapping) and set(value) <= {"name", "args"}:
+            name, args = value.get("name"), value.get("args", {})
+            if isinstance(name, str) and isinstance(args, Mapping):
+                return Component(name=name, args=FrozenMap(args))
+        return None
+
+
+class BotFile(Node, frozen=True, kw_only=True):
+    """A saved bot. An empty digest is filled in when the run is created."""
+
+    path: str
+    digest: str = ""
+
+
+class RewardConfig(Node, frozen=True, kw_only=True):
+    win: Amount = 1.0
+    """Paid for a win, and charged for a loss."""
+    damage: Amount = 1.0
+    """Paid for each tower's worth of health taken, and charged for each lost."""
+    crowns: Amount = 0.1
+    """Potential of a lead of one crown."""
+    towers: Amount = 0.1
+    """Potential of a lead of one tower's worth of health."""
+    elixir: Amount = 0.03
+    """Potential of a lead of one elixir, in the bar or on the board."""
+
+
+class EnvConfig(Node, frozen=True, kw_only=True):
+    deck: Literal["random"] | tuple[str | tuple[str, ...], ...] = STARTER_DECK
+    """Eight card names, two such lists (blue's, red's), or "random"."""
+    evolved: tuple[str, ...] = ()
+    """Cards of the deck that play in their evolved form."""
+    heroes: tuple[str, ...] = ()
+    """Cards of the deck that play in their hero form. They bring ability buttons."""
+    decision_ms: Annotated[int, Meta(ge=50, le=60_000)] = 500
+    """Game time between decisions."""
+    command_delay_ticks: Few = 0
+    """Ticks between a tap and its effect."""
+    factory: str = ""
+    """`module:function` that returns a `ClashParallelEnv`, in place of all other `env` keys."""
+    reward: RewardConfig = RewardConfig()
+    obs_builder: Component | None = None
+    """Replaces the default observation."""
+    action_parser: Component | None = None
+    """Replaces tile actions."""
+    reward_fn: Component | None = None
+    """Replaces `env.reward`."""
+    termination_cond: Component | None = None
+    """Replaces the real end of the game."""
+    truncation_cond: Component | None = None
+    """Cuts battles short."""
+    state_mutator: Component | None = None
+    """Replaces `env.deck`."""
+
+    @property
+    def code_names(self) -> list[str]:
+        """The name of every class and function that building this env may use."""
+        found = [str(leaf) for path, leaf in flatten(self).items() if path.endswith(".name")]
+        return [self.factory, *found]
+
+    @property
+    def unnamed_parts(self) -> list[str]:
+        """The user's own classes in an env that came from a Python function."""
+        return [name[1:-1] for name in self.code_names[1:] if name.startswith("<")]
+
+    @property
+    def decks(self) -> list[tuple[str, ...]]:
+        """Blue's and red's, unless they are random."""
+        names = tuple(item for item in self.deck if isinstance(item, str))
+        return [item for item in self.deck if isinstance(item, tuple)] + [names] * (2 * bool(names))
+
+
+class ObsConfig(Node, frozen=True, kw_only=True):
+    frame_stack: FrameStack = 1
+    """How many of a seat's latest rows the network sees."""
+
+
+class NetConfig(Node, frozen=True, kw_only=True):
+    kind: str = "lanes"
+    """"lanes", "residual", or `module:Class` of a torch module."""
+    token_width: Width = 64
+    """lanes: features of each unit and card."""
+    hidden: Width = 128
+    """lanes: width of the trunk."""
+    trunk_channels: Width = 64
+    """residual: channels of the trunk."""
+    trunk_blocks: Annotated[int, Meta(ge=0, le=100)] = 4
+    """residual: number of blocks."""
+    separate_trunks: bool = False
+    """residual: give the critic a trunk of its own."""
+    critic_hidden: Width = 64
+    """Width of the value head."""
+
+
+class RolloutConfig(Node, frozen=True, kw_only=True):
+    battles: Size | Auto = "auto"
+    """Battles an iteration, evaluation's included. "auto" is a table a core, and two at least."""
+    table_size: Width = 12
+    """Battles that share each forward pass on one worker."""
+    max_decisions: Size = 20_000
+    """A battle is truncated here. A real one ends within 615 decisions of 500 ms."""
+    reseed_iterations: tuple[Count, ...] = ()
+    """Iterations that are dealt other battles: the way past one that always fails."""
+
+
+class BackoffConfig(Node, frozen=True, kw_only=True):
+    kl_limit: Positive = 0.05
+    """KL above this counts against the learning rate."""
+    patience: Size = 3
+    """Iterations running above the limit before a cut."""
+    factor: Share = 0.7
+    """What a cut multiplies the rate by."""
+    floor: Share = 0.05
+    """The lowest share of the scheduled rate."""
+    recovery: Annotated[float, Meta(ge=1, le=2)] = 1.01
+    """What a cut rate grows by in each iteration with KL under half the limit."""
+
+
+class PPOConfig(Node, frozen=True, kw_only=True):
+    learning_rate: Schedule = 2e-3
+    """Adam's step size."""
+    critic_learning_rate: Schedule | None = None
+    """For the weights that only the critic uses, if it should differ."""
+    gamma: Schedule = 0.99
+    """Discount for each decision."""
+    gae_lambda: Share = 0.9
+    """GAE's lambda, for each row."""
+    entropy_wait: Schedule = 0.002
+    """Entropy bonus on waiting or playing."""
+    entropy_card: Schedule = 0.02
+    """Entropy bonus on the choice of card."""
+    entropy_tile: Schedule = 0.01
+    """Entropy bonus on the choice of tile."""
+    epochs: Width = 2
+    """Passes over each batch."""
+    batch_size: Size = 1024
+    """Rows in a gradient step, at most."""
+    minibatch_size: Size = 1024
+    """Rows in memory at once. It changes the gradient only by rounding."""
+    clip_range: Positive = 0.2
+    """How far the probability ratio may move before it stops paying."""
+    dual_clip: Annotated[float, Meta(gt=1, le=1e9)] = 3.0
+    """The largest ratio that counts on a negative advantage."""
+    value_weight: Amount = 0.5
+    """Weight of the value loss."""
+    max_grad_norm: Positive = 1.0
+    """The gradient is scaled down to this norm."""
+    adam_betas: tuple[Annotated[float, Meta(ge=0, lt=1)], Annotated[float, Meta(ge=0, lt=1)]] = (
+        0.9,
+        0.99,
+    )
+    """Decay of Adam's two moments."""
+    adam_eps: Positive = 1e-8
+    """Adam's epsilon."""
+    scale_returns: bool = True
+    """Divide rewards by the running deviation of returns."""
+    reward_clip: Positive = 20.0
+    """Scaled rewards are clipped to this size."""
+    forced_rows: Literal["fold", "all", "critic_only", "critic_only_choice_mean"] = "fold"
+    """What becomes of decisions where only waiting is legal."""
+    threads: Width | Auto = "auto"
+    """Threads of the update. "auto" is one a core, and eight at most."""
+    backoff: BackoffConfig = BackoffConfig()
+
+
+class WarmStartConfig(Node, frozen=True, kw_only=True):
+    bot: BotFile | None = None
+    """A saved bot whose actor the run starts from."""
+    frozen_iterations: Count = 0
+    """Iterations at the start in which only the critic learns."""
+    kl_weight: Schedule = 0.0
+    """Weight of a KL term that holds the policy near that bot."""
+
+
+class MixConfig(Node, frozen=True, kw_only=True):
+    mirror: Amount = 0.6
+    """Weight of battles where the live policy has both seats."""
+    pool: Amount = 0.2
+    """Weight of battles against frozen snapshots."""
+    scripted: Amount = 0.2
+    """Weight of battles against scripts."""
+
+
+class GateConfig(Node, frozen=True, kw_only=True):
+    elo_low: Annotated[float, Meta(ge=-1000, le=1000)] = 0.0
+    """A candidate this far above the champion should fail."""
+    elo_high: Annotated[float, Meta(ge=-1000, le=1000)] = 100.0
+    """A candidate this far above the champion should pass."""
+    false_pass: ErrorRate = 0.05
+    """How often one at `elo_low` may pass."""
+    false_fail: ErrorRate = 0.05
+    """How often one at `elo_high` may fail."""
+    max_pairs: Annotated[int, Meta(ge=1, le=10_000)] = 150
+    """Pairs against the champion at which the likelier side wins."""
+    anchor_pairs: Few = 4
+    """Pairs against each anchor."""
+    pool_pairs: Few = 6
+    """Pairs against the rest of the pool, in all."""
+
+
+class LadderConfig(Node, frozen=True, kw_only=True):
+    candidate_every_env_steps: Count = 200_000
+    """How often the actor is frozen as a candidate. 0 turns gates and ratings off."""
+    floor_admit_every_env_steps: Count = 1_000_000
+    """After this long without an admission the next candidate is admitted anyway. 0 is never."""
+    pool_size: Annotated[int, Meta(ge=3, le=1000)] = 12
+    """Snapshots in the working pool."""
+    seed_bots: tuple[BotFile, ...] = ()
+    """Saved bots that the pool starts with."""
+    scripted_opponents: tuple[str, ...] = ("tactician", "tactician", "patient", "push", "defend")
+    """Training opponents, drawn evenly. A script's name, or `module:Class` of an opponent."""
+    anchors: tuple[str, ...] = ("patient", "tactician")
+    """Scripts that every admitted snapshot is measured against. The first is 0 Elo."""
+    evaluation_share: Annotated[float, Meta(ge=0, le=0.5)] = 0.125
+    """Gates wait while they and the probes have had this share of the run's battles."""
+    pfsp_power: Annotated[float, Meta(ge=0, le=100)] = 2.0
+    """A snapshot is drawn in proportion to the chance of losing to it, to this power."""
+    pfsp_floor: Share = 0.2
+    """The share of pool battles that is spread evenly."""
+    live_games: Size = 200
+    """How many recent games give the live rating and the chances of losing."""
+    prior_elo: Positive = 1000.0
+    """Deviation of the normal prior on ratings."""
+    probe_every_iterations: Count = 0
+    """How often the live policy plays the probe opponents. 0 is never."""
+    probe_games: Width = 8
+    """Games against each, rounded up to pairs."""
+    probe_opponents: tuple[str, ...] = ("patient", "tactician")
+    """Scripts to probe."""
+    mix: MixConfig = MixConfig()
+    gate: GateConfig = GateConfig()
+
+
+class AlarmConfig(Node, frozen=True, kw_only=True):
+    ignore: tuple[str, ...] = ()
+    """Alarms that neither warn nor halt. `non_finite` cannot be ignored."""
+
+
+class PartsConfig(Node, frozen=True, kw_only=True):
+    matchmaker: str = ""
+    """`module:function` that replaces the matchmaker."""
+    rater: str = ""
+    """`module:function` that replaces the rating fit."""
+    update: str = ""
+    """`module:function` that replaces the PPO update."""
+
+
+class Experiment(Node, frozen=True, kw_only=True):
+    master_seed: Count = 0
+    """Every random stream comes from this."""
+    env: EnvConfig = EnvConfig()
+    obs: ObsConfig = ObsConfig()
+    net: NetConfig = NetConfig()
+    rollout: RolloutConfig = RolloutConfig()
+    ppo: PPOConfig = PPOConfig()
+    warm_start: WarmStartConfig = WarmStartConfig()
+    ladder: LadderConfig = LadderConfig()
+    alarms: AlarmConfig = AlarmConfig()
+    parts: PartsConfig = PartsConfig()

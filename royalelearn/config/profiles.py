@@ -1,0 +1,43 @@
+"""The profiles: named starting points for a config."""
+
+from typing import Any
+
+from royalelearn.config.keys import override
+from royalelearn.config.runtime import Config
+from royalelearn.errors import Refusal, nearest
+
+__all__ = ["PROFILES", "profile"]
+
+_RESIDUAL = {"net.kind": "residual", "ppo.learning_rate": 5e-4, "device": "auto"}
+
+PROFILES: dict[str, dict[str, Any]] = {
+    "default": {},
+    "smoke": {
+        "net": {"token_width": 8, "hidden": 16, "critic_hidden": 8},
+        "rollout": {"battles": 4, "table_size": 2, "max_decisions": 60},
+        "ppo": {"batch_size": 128, "threads": 1},
+        "ladder": {
+            "candidate_every_env_steps": 1000,
+            "floor_admit_every_env_steps": 2000,
+            "pool_size": 3,
+            "evaluation_share": 0.5,
+            "gate": {"max_pairs": 2, "anchor_pairs": 1, "pool_pairs": 1},
+        },
+    },
+    "laptop": _RESIDUAL
+    | {"rollout.battles": 32, "rollout.table_size": 8, "ppo.minibatch_size": 256},
+    "workstation": _RESIDUAL
+    | {"net.trunk_channels": 96, "net.trunk_blocks": 6, "rollout.battles": 192},
+    "many_core": {
+        "net": {"token_width": 96, "hidden": 256, "critic_hidden": 128},
+        "rollout.table_size": 8,
+        "ppo": {"batch_size": 4096, "minibatch_size": 4096},
+    },
+}
+
+
+def profile(name: str = "default") -> Config:
+    """The config of a named profile."""
+    if name not in PROFILES:
+        raise Refusal(f"There is no profile {name!r}{nearest(name, PROFILES)}")
+    return override(Config(), PROFILES[name])

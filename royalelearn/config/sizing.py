@@ -1,0 +1,53 @@
+"""How a config fits this machine."""
+
+from math import ceil
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from royalelearn.config.experiment import Experiment
+from royalelearn.config.runtime import Config, Runtime
+
+__all__ = ["Geometry", "geometry", "resolved", "workers"]
+
+_TYPICAL_BATTLE_MS = 190_000
+
+
+class Geometry(NamedTuple):
+    workers: int
+    """The workers that have a table to play."""
+    n_battles: int
+    cycles: int
+    """The decisions that a battle is expected to last."""
+    tables: int
+
+
+def _cores() -> int:
+    from loky import cpu_count  # knows of affinity and container limits; slow to import
+
+    return int(cpu_count())
+
+
+def resolved(experiment: Experiment) -> Experiment:
+    """With each "auto" settled for this machine. That happens once, when a run is created."""
+    rollout, ppo = experiment.rollout, experiment.ppo
+    if rollout.battles == "auto":
+        rollout = replace(rollout, battles=rollout.table_size * max(2, _cores()))
+    if ppo.threads == "auto":
+        ppo = replace(ppo, threads=min(8, _cores()))
+    return replace(experiment, rollout=rollout, ppo=ppo)
+
+
+def workers(runtime: Runtime) -> int:
+    """The workers that are asked for."""
+    if runtime.rollout.executor == "inline":
+        return 1
+    return _cores() if runtime.rollout.workers == "auto" else runtime.rollout.workers
+
+
+def geometry(config: Config) -> Geometry:
+    rollout = resolved(config.experiment).rollout
+    battles = int(rollout.battles)
+    tables = ceil(battles / rollout.table_size)
+    cycles = min(rollout.max_decisions, _TYPICAL_BATTLE_MS // config.experiment.env.decision_ms)
+    return Geometry(min(workers(config.runtime), tables), battles, cycles, tables)

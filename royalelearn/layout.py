@@ -1,0 +1,106 @@
+"""What an env looks like to a trainer: its observation, its actions, its cards and what it does."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from royalelearn.tree import Array, FrozenMap, Node
+
+__all__ = ["CARD_FACTS", "MASK", "UNIT_COLUMNS", "UNIT_GRID", "Actions", "Layout", "Obs"]
+
+type Obs = Mapping[str, Array]
+
+MASK = "action_mask"
+
+UNIT_COLUMNS = (
+    "kind",  # 0 for an empty row, then troop, building, spell
+    "enemy",
+    "card",  # 1 + its place in `Layout.cards`; 0 for a card that is not there
+    "x",
+    "y",
+    "hp",
+    "max_hp",
+    "flying",
+    "deploying",
+    "attacking",
+    "stunned",
+    "status",  # the engine's status bits
+)
+UNIT_GRID = 64
+"""Positions in the default observation are in 64ths of a tile."""
+
+CARD_FACTS = (
+    "elixir",
+    "troop",
+    "building",
+    "spell",
+    "count",
+    "hitpoints",
+    "damage",
+    "damage_rate",
+    "speed",
+    "reach",
+    "splash",
+    "flying",
+    "hits_air",
+    "only_buildings",
+    "anywhere",
+)
+
+_Extent = Annotated[int, Meta(ge=0, le=100_000)]
+
+
+class Actions(Node, frozen=True, kw_only=True):
+    """Action 0 waits, `1 + slot * cells + cell` plays, and the buttons follow.
+
+    A parser that is not a grid counts as one slot whose cells are a single row.
+    """
+
+    slots: _Extent
+    height: _Extent
+    width: _Extent
+    buttons: _Extent = 0
+    is_grid: bool = True
+
+    @property
+    def cells(self) -> int:
+        return self.height * self.width
+
+    @property
+    def first_button(self) -> int:
+        return 1 + self.slots * self.cells
+
+    @property
+    def size(self) -> int:
+        return self.first_button + self.buttons
+
+
+class Layout(Node, frozen=True, kw_only=True):
+    """Read from the env once, when a run is created."""
+
+    builder: Literal["units", "spatial", "entities", "other"]
+    usual: FrozenMap[Array]
+    """An opening observation without its masks. Rows are stored as their departures from it."""
+    fields: FrozenMap[tuple[int, int]]
+    """Start and stop of each named field of `vector`, where those are known."""
+    planes: tuple[str, ...] = ()
+    """The names of the planes of `spatial`, where those are known."""
+    actions: Actions
+    cards: tuple[str, ...]
+    card_facts: Array
+    """float32 [1 + cards, CARD_FACTS], each of about unit size. Row 0 is no card."""
+    catalogue: str
+    """A hash of the engine's own list of cards."""
+    engine: str
+    behaviour: FrozenMap[str]
+    """Hashes of the boards, masks, observations, rewards and ends of one fixed battle."""
+    skips_builds: bool = True
+    """Whether leaving out the observations that nobody reads was seen to change nothing."""
+
+    @property
+    def form(self) -> dict[str, Any]:
+        """All that weights depend on for their meaning."""
+        shapes = {key: (usual.dtype.name, usual.shape) for key, usual in self.usual.items()}
+        observations = self.builder, shapes, self.fields, self.planes
+        return {"observations": observations, "actions": self.actions, "cards": self.cards}

@@ -1,0 +1,185 @@
+"""The state tree: everything that affects a later iteration, and nothing else."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from msgspec import Meta
+
+from royalelearn.batch import Actor
+from royalelearn.config.experiment import Count, EnvConfig, Experiment, GateConfig
+from royalelearn.layout import Layout
+from royalelearn.tree import Array, FrozenMap, Node
+
+Digest = Annotated[str, Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+
+OBJECTIVE = 1
+"""Goes up whenever the same config would come to optimise something else."""
+
+
+class Counters(Node, frozen=True, kw_only=True):
+    """How far the run has come. These are also the positions of its random streams."""
+
+    iteration: Count = 0
+    env_steps: Count = 0
+    timesteps: Count = 0
+    battles: Count = 0
+    """The matchmaker's cursor: the ordinal of the next battle."""
+    evaluation_battles: Count = 0
+
+
+class Adam(Node, frozen=True, kw_only=True):
+    steps: int
+    mean: FrozenMap[Array]
+    square: FrozenMap[Array]
+
+
+class Learner(Node, frozen=True, kw_only=True):
+    weights: FrozenMap[Array]
+    """float32. Names that start with "critic" are not part of the actor."""
+    adam: Adam
+    teacher: Actor | None = None
+    """The bot of a warm start, which the KL term pulls towards."""
+    extra: FrozenMap[Array] = FrozenMap()
+    """Free for the state of a user's own update."""
+
+
+class Backoff(Node, frozen=True, kw_only=True):
+    """The share of the scheduled learning rate in use, and for how long KL has been too high."""
+
+    scale: float = 1.0
+    streak: int = 0
+
+
+class Scaler(Node, frozen=True, kw_only=True):
+    """Running moments of the discounted return."""
+
+    count: int = 0
+    mean: float = 0.0
+    variance: float = 1.0
+
+
+class Snapshot(Node, frozen=True, kw_only=True):
+    name: str
+    env_steps: int
+    digest: Digest
+    """Of the actor. It names the snapshot's folder."""
+    actor: Actor
+
+
+class Pair(Node, frozen=True, kw_only=True):
+    """One seed played from both seats."""
+
+    opponent: str
+    seed: int
+    scores: tuple[float, float]
+    """The candidate's, as blue and as red."""
+
+
+class Terms(Node, frozen=True, kw_only=True):
+    """What a candidate has to do, fixed when its gate opens."""
+
+    config: GateConfig
+    champion: str | None
+    """None when the candidate is the champion itself, which is only rated."""
+    anchors: FrozenMap[float]
+    """The champion's score against each anchor."""
+    rivals: FrozenMap[float]
+    """The champion's score against the other snapshots that the candidate meets."""
+    sure_of_a_place: bool
+
+
+class Gate(Node, frozen=True, kw_only=True):
+    candidate: Snapshot
+    terms: Terms
+    pairs: tuple[Pair, ...] = ()
+
+
+class Decision(Node, frozen=True, kw_only=True):
+    """How a gate ended, with all that is needed to play it again."""
+
+    iteration: int
+    candidate: str
+    digest: Digest
+    verdict: Literal["promoted", "admitted", "rejected"]
+    reason: str
+    log_likelihood_ratio: float | None
+    score: tuple[float, float, float] | None
+    """Against the champion, with its 95% interval."""
+    terms: Terms
+    pairs: tuple[Pair, ...]
+
+
+class Results(Node, frozen=True, kw_only=True):
+    """The totals of every evaluation pair. A player stays here when it leaves the pool."""
+
+    players: tuple[str, ...] = ()
+    pairings: Array = np.zeros((0, 2), np.int32)
+    """int32 [pairings, 2]: places in `players`, the lower first."""
+    counts: Array = np.zeros((0, 5), np.int32)
+    """int32 [pairings, 5]: pairs in which the first scored 0, 0.5, 1, 1.5 and 2."""
+
+
+class Ratings(Node, frozen=True, kw_only=True):
+    players: tuple[str, ...] = ()
+    elo: Array = np.zeros(0)
+    """float64 [players]: above the pinned player."""
+    error: Array = np.zeros(0)
+    """float64 [players]: its standard error."""
+    error_to_champion: Array = np.zeros(0)
+    """float64 [players]: the standard error of the gap to the champion."""
+    non_transitivity: float | None = None
+    """Root mean square of the scores' departure from the fit, beyond chance."""
+
+
+class Ladder(Node, frozen=True, kw_only=True):
+    pool: tuple[Snapshot, ...]
+    champion: str
+    gate: Gate | None = None
+    unrated: tuple[str, ...] = ()
+    """Members of the pool that wait for a gate to rate them."""
+    frozen: int = 1
+    """How many candidates there have been."""
+    frozen_at: int = 0
+    admitted_at: int = 0
+    """Env steps at the latest candidate, and at the latest admission."""
+    promotions: int = 0
+    decision: Decision | None = None
+    results: Results = Results()
+    ratings: Ratings = Ratings()
+    recent: tuple[tuple[str, float], ...] = ()
+    """The live policy's latest opponents, with its scores."""
+    extra: FrozenMap[Array] = FrozenMap()
+    """Free for the state of a user's own matchmaker."""
+
+
+class Report(Node, frozen=True, kw_only=True):
+    """What the last iteration measured. What it did not measure is absent."""
+
+    metrics: FrozenMap[float] = FrozenMap()
+    alarms: tuple[str, ...] = ()
+    """The alarms that this iteration tripped."""
+
+
+class State(Node, frozen=True, kw_only=True):
+    config: Experiment
+    layout: Layout
+    counters: Counters
+    learner: Learner
+    backoff: Backoff
+    scaler: Scaler
+    ladder: Ladder
+    streaks: FrozenMap[int]
+    """For each alarm, the iterations running in which its condition held."""
+    report: Report
+    objective: int = OBJECTIVE
+
+
+class SavedBot(Node, frozen=True, kw_only=True):
+    """An actor with the env it plays in: what a snapshot's or an exported bot's folder holds."""
+
+    name: str
+    env: EnvConfig
+    layout: Layout
+    actor: Actor
+    stacks_forced: bool = False
+    """Whether its frame stack held forced decisions too."""
