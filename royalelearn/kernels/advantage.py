@@ -1,0 +1,34 @@
+"""Generalised advantage estimation over folded rows."""
+
+import numpy as np
+
+from royalelearn.tree import Array
+
+__all__ = ["accumulate", "gae", "standardise"]
+
+
+def accumulate(terms: Array, carry: Array) -> Array:
+    """x[t] = terms[t] + carry[t] * x[t + 1], from the last row back to the first."""
+    total, totals = 0.0, []
+    for term, share in zip(terms[::-1].tolist(), carry[::-1].tolist(), strict=True):
+        total = term + share * total if share else term
+        totals.append(total)
+    return np.array(totals[::-1])
+
+
+def gae(
+    reward: Array, discount: Array, value: Array, next_value: Array, ends: Array, lam: float
+) -> Array:
+    """A[t] = delta[t] + discount[t] * lam * A[t + 1], and never across the end of a battle.
+
+    delta[t] = reward[t] + discount[t] * next_value[t] - value[t]. A termination has a discount of
+    0, and a truncation keeps its own and so bootstraps from its `next_value`.
+    """
+    delta = reward + discount * next_value - value
+    return accumulate(delta, np.where(ends, 0, discount * lam))
+
+
+def standardise(advantages: Array, among: Array) -> Array:
+    """Shift and scale so that the rows `among` have mean 0 and deviation 1."""
+    sample = advantages[among]
+    return (advantages - sample.mean()) / (sample.std() + 1e-8) if len(sample) else advantages

@@ -1,0 +1,71 @@
+"""Values that follow the counters, and the learning rate's backoff."""
+
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from royalelearn.config.experiment import (
+    BackoffConfig,
+    Constant,
+    Experiment,
+    Linear,
+    Piecewise,
+    Schedule,
+)
+from royalelearn.state import Backoff, Counters
+
+__all__ = ["Rates", "back_off", "rates", "value"]
+
+
+class Rates(NamedTuple):
+    """What the schedules give for one update."""
+
+    actor: float
+    critic: float
+    entropy: tuple[float, float, float]
+    """For the wait, card and tile heads."""
+    teacher: float = 0.0
+    actor_frozen: bool = False
+
+
+def value(schedule: Schedule, counters: Counters) -> float:
+    """The schedule now. It holds its first value before its start, and its last after its end."""
+    if isinstance(schedule, float | int):
+        return float(schedule)
+    if isinstance(schedule, Constant):
+        return schedule.value
+    now = getattr(counters, schedule.counter)
+    if isinstance(schedule, Piecewise):
+        times, values = zip(*schedule.points, strict=True)
+        return float(np.interp(now, times, values))
+    if now >= schedule.over:
+        return schedule.end
+    if isinstance(schedule, Linear):
+        return float(schedule.start + (schedule.end - schedule.start) * now / schedule.over)
+    return float(schedule.start * (schedule.end / schedule.start) ** (now / schedule.over))
+
+
+def rates(config: Experiment, counters: Counters, backoff: Backoff) -> Rates:
+    ppo = config.ppo
+    critic = ppo.learning_rate if ppo.critic_learning_rate is None else ppo.critic_learning_rate
+    wait, card, tile = (
+        value(head, counters) for head in (ppo.entropy_wait, ppo.entropy_card, ppo.entropy_tile)
+    )
+    return Rates(
+        actor=backoff.scale * value(ppo.learning_rate, counters),
+        critic=backoff.scale * value(critic, counters),
+        entropy=(wait, card, tile),
+        teacher=value(config.warm_start.kl_weight, counters),
+        actor_frozen=counters.iteration < config.warm_start.frozen_iterations,
+    )
+
+
+def back_off(backoff: Backoff, kl: float, config: BackoffConfig) -> Backoff:
+    """Cut the rate when KL stays above its limit, and let it creep back while KL is low."""
+    if kl > config.kl_limit:
+        if backoff.streak + 1 < config.patience:
+            return replace(backoff, streak=backoff.streak + 1)
+        return Backoff(scale=max(config.floor, backoff.scale * config.factor))
+    recovery = config.recovery if kl < config.kl_limit / 2 else 1.0
+    return Backoff(scale=min(1.0, backoff.scale * recovery))

@@ -1,0 +1,72 @@
+"""The sequential test on pair scores: the generalised SPRT on their five-valued distribution."""
+
+from collections.abc import Sequence
+from math import log
+
+import numpy as np
+from scipy.optimize import brentq
+
+from royalelearn.config.experiment import GateConfig
+from royalelearn.tree import Array
+
+__all__ = ["SCORES", "decide", "expected_score", "interval", "log_likelihood_ratio", "tally"]
+
+SCORES = np.linspace(0, 1, 5)
+"""The mean score of a pair of games can be one of five."""
+
+_Z = 1.959964
+
+
+def expected_score(elo: float) -> float:
+    return float(1 / (1 + 10 ** (-elo / 400)))
+
+
+def tally(scores: Sequence[float]) -> Array:
+    """How many pairs had each of the five mean scores."""
+    return np.bincount([round(4 * score) for score in scores], minlength=5)
+
+
+def _log_likelihood(counts: Array, mean: float) -> float:
+    """Of the likeliest distribution with this mean, less a constant.
+
+    It is p_i = f_i / (1 + t (s_i - mean)) for the frequencies f, with t set by the mean.
+    """
+    gaps = SCORES - mean
+    inside = 1 - 1e-12
+    tilt = brentq(lambda t: counts @ (gaps / (1 + t * gaps)), -inside / gaps[-1], -inside / gaps[0])
+    return float(-counts @ np.log1p(tilt * gaps))
+
+
+def log_likelihood_ratio(counts: Sequence[int] | Array, elo_low: float, elo_high: float) -> float:
+    """How much likelier the pair counts are at a strength of `elo_high` than at `elo_low`."""
+    # A trace of every score keeps each mean within reach of some distribution.
+    padded = np.maximum(counts, 1e-6)
+    low, high = (_log_likelihood(padded, expected_score(elo)) for elo in (elo_low, elo_high))
+    return high - low
+
+
+def decide(scores: Sequence[float], config: GateConfig) -> tuple[bool | None, float]:
+    """Pass, fail or None to play on, and the log-likelihood ratio. At the cap its sign decides."""
+    ratio = log_likelihood_ratio(tally(scores), config.elo_low, config.elo_high) if scores else 0.0
+    if ratio >= log((1 - config.false_fail) / config.false_pass):
+        return True, ratio
+    if ratio <= log(config.false_fail / (1 - config.false_pass)):
+        return False, ratio
+    return (ratio > 0 if len(scores) >= config.max_pairs else None), ratio
+
+
+def interval(scores: Sequence[float]) -> tuple[float, float, float]:
+    """The mean of pair scores and its 95% interval.
+
+    About two imagined pairs at each extreme keep it honest for few pairs and for a clean sweep.
+    """
+    values = np.array([*scores, 0, 1], float)
+    weights = np.array([1.0] * len(scores) + [_Z**2 / 2] * 2)
+    centre = np.average(values, weights=weights)
+    half = _Z * np.sqrt(np.average((values - centre) ** 2, weights=weights) / weights.sum())
+    mean = float(np.mean(scores))
+    return (
+        mean,
+        max(0.0, min(mean, float(centre - half))),
+        min(1.0, max(mean, float(centre + half))),
+    )

@@ -1,0 +1,1 @@
+"""Networks as pure functions: (weights, observations) -> action distribution and value."""

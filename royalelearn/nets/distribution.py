@@ -1,0 +1,123 @@
+"""The masked, factored distribution over actions: wait or play, then which card, then where."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from royalelearn.layout import Actions
+from royalelearn.nets.network import Output
+from royalelearn.nets.ops import Ops, Tensor
+from royalelearn.tree import Array
+
+__all__ = ["Heads", "Judged", "entropy", "judge", "probabilities", "sample"]
+
+
+class Heads(NamedTuple):
+    """Log-probabilities of each head, with minus infinity for what is illegal."""
+
+    wait: Tensor
+    """[rows, 2]: of waiting and of playing."""
+    card: Tensor
+    """[plays, slots + buttons], for the rows that play."""
+    tile: Tensor
+    """[placements, cells], for the rows that play a card, given that card."""
+
+
+class Judged(NamedTuple):
+    log_prob: Tensor
+    """[rows]: of the whole action."""
+    heads: Heads
+    rows: tuple[Array, Array, Array]
+    """The rows that each head speaks of."""
+
+
+def _masked(ops: Ops, logits: Tensor, legal: Tensor) -> Tensor:
+    return ops.xp.where(ops.tensor(legal), logits, -np.inf)
+
+
+def _planes(mask: Tensor, actions: Actions) -> Tensor:
+    return mask[:, 1 : actions.first_button].reshape(-1, actions.slots, actions.cells)
+
+
+def _first_heads(ops: Ops, output: Output, mask: Tensor, actions: Actions) -> tuple[Tensor, Tensor]:
+    """Playing is as attractive as the legal cards together, so waiting for a better one is easy."""
+    parts = _planes(mask, actions).any(2), mask[:, actions.first_button :], mask[:, :1]
+    cards, buttons, wait = (ops.tensor(part != 0) for part in parts)
+    legal = ops.join([cards, buttons])
+    can_play = legal.any(1)[:, None]
+    plays = _masked(ops, output.options[:, 1:], legal | ~can_play)
+    either = ops.join([output.options[:, :1], ops.logsumexp(plays)[:, None]])
+    allowed = ops.join([wait | ~can_play, can_play])
+    return ops.log_softmax(_masked(ops, either, allowed)), ops.log_softmax(plays)
+
+
+def _tile_head(ops: Ops, output: Output, planes: Array, rows: Array, slots: Array) -> Tensor:
+    return ops.log_softmax(_masked(ops, output.place(rows, slots), planes[rows, slots] != 0))
+
+
+def judge(ops: Ops, output: Output, mask: Array, action: Array, actions: Actions) -> Judged:
+    """How likely the given actions are, head by head."""
+    wait, card = _first_heads(ops, output, mask, actions)
+    every, (plays,) = np.arange(len(action)), np.nonzero(action)
+    slot, cell = np.divmod(action - 1, actions.cells)
+    is_button = action >= actions.first_button
+    option = np.where(is_button, action - actions.first_button + actions.slots, slot)
+    placed = plays[~is_button[plays]]
+    tile = _tile_head(ops, output, _planes(mask, actions), placed, slot[placed])
+    heads = Heads(wait, ops.take(card, plays), tile)
+
+    def picked(head: Tensor, rows: Array, column: Array) -> Tensor:
+        entries = ops.take(head.reshape(-1), np.arange(len(rows)) * head.shape[1] + column[rows])
+        return ops.sum_into(entries, rows, len(action))
+
+    rows = every, plays, placed
+    wait_part, card_part, tile_part = map(picked, heads, rows, (action > 0, option, cell))
+    return Judged(wait_part + card_part + tile_part, heads, rows)
+
+
+def entropy(ops: Ops, head: Tensor, against: Tensor | None = None) -> Tensor:
+    """Each row's entropy, or its cross-entropy `against` another distribution with that mask."""
+    logs = head if against is None else against
+    return -(ops.xp.exp(head) * ops.xp.where(head > -np.inf, logs, 0)).sum(1)
+
+
+def _draw(log_probs: Array, uniform: Array | None) -> Array:
+    if uniform is None:
+        return log_probs.argmax(1)
+    # The first entry whose running total passes the mark cannot be one that adds nothing.
+    totals = np.exp(log_probs).cumsum(1, dtype=np.float64)
+    return (totals > uniform[:, None] * totals[:, -1:]).argmax(1)  # type: ignore[no-any-return]
+
+
+def sample(
+    ops: Ops, output: Output, mask: Array, uniforms: Array | None, actions: Actions
+) -> tuple[Array, Array]:
+    """Actions and their log-probabilities, from [rows, 2] numbers in [0, 1).
+
+    Without numbers, take the likeliest option and then its likeliest tile.
+    """
+    wait, card = map(ops.array, _first_heads(ops, output, mask, actions))
+    options = np.concatenate([wait[:, :1], wait[:, 1:] + card], axis=1)
+    option = _draw(options, None if uniforms is None else uniforms[:, 0])
+    log_prob = options[np.arange(len(option)), option]
+    action = np.where(option > actions.slots, option - 1 - actions.slots + actions.first_button, 0)
+    (rows,) = np.nonzero((option > 0) & (option <= actions.slots))
+    if len(rows):
+        slots = option[rows] - 1
+        tiles = ops.array(_tile_head(ops, output, _planes(mask, actions), rows, slots))
+        cell = _draw(tiles, None if uniforms is None else uniforms[rows, 1])
+        action[rows] = 1 + slots * actions.cells + cell
+        log_prob[rows] += tiles[np.arange(len(rows)), cell]
+    return action, log_prob
+
+
+def probabilities(ops: Ops, output: Output, mask: Tensor, actions: Actions) -> Tensor:
+    """[rows, actions]: the chance of every action."""
+    wait, card = map(ops.xp.exp, _first_heads(ops, output, mask, actions))
+    options, every, tiles = wait[:, 1:] * card, np.arange(len(mask)), []
+    for slot in range(actions.slots):
+        legal = ops.tensor(_planes(mask, actions)[:, slot] != 0)
+        playable = legal.any(1)[:, None]
+        logits = _masked(ops, output.place(every, 0 * every + slot), legal | ~playable)
+        tiles.append(options[:, slot, None] * ops.xp.exp(ops.log_softmax(logits)))
+    return ops.join([wait[:, :1], *tiles, options[:, actions.slots :]])

@@ -1,0 +1,191 @@
+"""The default network. It looks at each lane with the same weights.
+
+What it learns on the left therefore holds on the right, and a card is placed by smooth maps of
+the arena and relative to the units on it, so that neighbouring tiles learn together.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from royalelearn.config.experiment import NetConfig
+from royalelearn.layout import CARD_FACTS, Layout, Obs
+from royalelearn.nets import scene
+from royalelearn.nets.network import WAIT_LOGIT, Output
+from royalelearn.nets.ops import NumpyOps, Ops, Tensor
+from royalelearn.nets.scene import HEIGHT, WIDTH, Things
+from royalelearn.tree import Array
+
+__all__ = ["Lanes"]
+
+type _Weights = Mapping[str, Tensor]
+
+
+class _Bells(NamedTuple):
+    """A row of bell curves along one axis, in tiles."""
+
+    centres: Array
+    width: float
+
+    def __call__(self, ops: Ops, at: Tensor) -> Tensor:
+        gap = (at[..., None] - ops.tensor(self.centres)) / self.width
+        return ops.xp.exp(-(gap * gap).clip(max=30))  # smaller values would be slow subnormals
+
+
+_OUTWARD = _Bells(np.linspace(0.5, 8.5, 5, dtype=np.float32), 2.0)
+_FORWARD = _Bells(np.linspace(0.5, 31.5, 14, dtype=np.float32), 2.7)
+_INWARD_OF_UNIT = _Bells(np.linspace(-2, 4, 4, dtype=np.float32), 1.8)
+_AHEAD_OF_UNIT = _Bells(np.linspace(-6.75, 4.5, 6, dtype=np.float32), 2.0)
+_NEAR_UNIT = len(_AHEAD_OF_UNIT.centres), len(_INWARD_OF_UNIT.centres)
+
+
+class _Thoughts(NamedTuple):
+    """What placing a card needs from the pass that chose it. A plan is one card in one lane."""
+
+    things: Things
+    tokens: Tensor
+    """[things, token_width]"""
+    plans: Tensor
+    """[rows * 2 * slots, token_width]"""
+    worth: Tensor
+    """[rows * 2 * slots, 1]"""
+    hand: Tensor
+    """int64 [rows * slots]"""
+
+
+class Lanes:
+    def __init__(self, config: NetConfig, layout: Layout, frame_stack: int) -> None:
+        self.config, self.layout, self.frame_stack = config, layout, frame_stack
+        actions = layout.actions
+        self.xs = (np.arange(actions.width, dtype=np.float32) + 0.5) * (WIDTH / actions.width)
+        self.ys = (np.arange(actions.height, dtype=np.float32) + 0.5) * (HEIGHT / actions.height)
+        if actions.is_grid:
+            self.maps = self._lane_maps()
+
+    def _lane_maps(self) -> Array:
+        """[2 * maps, cells]: for each lane, its half of the arena, and then bumps that cover it."""
+        ops, left = NumpyOps(), self.xs < WIDTH / 2
+        along, across = _FORWARD(ops, self.ys), _OUTWARD(ops, abs(self.xs - WIDTH / 2))
+        bumps = np.einsum("yi,xj->ijyx", along, across)
+        maps = np.concatenate([np.ones_like(bumps[0, :1]), *(bumps * (bumps > 1e-6))])
+        return np.concatenate([maps * left, maps * ~left]).reshape(-1, self.layout.actions.cells)
+
+    def playing_ops(self) -> Ops:
+        return NumpyOps()
+
+    def init(self, rng: np.random.Generator) -> dict[str, Array]:
+        actions, (cards, facts) = self.layout.actions, self.layout.card_facts.shape
+        token, hidden = self.config.token_width, self.config.hidden
+        summand = (token + 1) // 2
+        sample = scene.sample(NumpyOps(), self.layout, self.frame_stack)
+
+        def dense(inputs: int, outputs: int, gain: float = 1.4) -> Array:
+            return rng.normal(0, gain / np.sqrt(inputs), (inputs, outputs))
+
+        weights = {
+            "thing_in": dense(self._describe(NumpyOps(), sample.things).shape[1], token, 2.0),
+            "thing_card": rng.normal(0, 0.1, (2 * cards, token)),
+            "thing_out": dense(token, summand),
+            "card": rng.normal(0, 0.3, (cards, token)),
+            "card_facts": dense(facts, token, 1.0),
+            "trunk_board": dense(4 * summand, hidden),
+            "trunk_vector": dense(sample.vector.shape[2], hidden, 1.0),
+            "trunk_hand": dense(token, hidden, 0.3),
+            "trunk_bias": np.zeros(hidden),
+            "trunk_block": dense(hidden, hidden, 1.0),
+            "wait": dense(hidden, 1 + actions.buttons, 0.01),
+            "plan": dense(hidden, token, 0.7),
+            "plan_slot": rng.normal(0, 0.1, (actions.slots, token)),
+            "plan_worth": dense(token, 1, 0.01),
+            "critic_in": dense(hidden, self.config.critic_hidden, 0.5),
+            "critic_out": dense(self.config.critic_hidden, 1, 0.1),
+        }
+        if actions.is_grid:
+            weights["place_maps"] = dense(token, len(self.maps) // 2 - 1, 0.01)
+            weights["place_thing"] = dense(token, token, 1.0)
+            weights["place_near"] = dense(token, _NEAR_UNIT[0] * _NEAR_UNIT[1], 0.01)
+            # Spells start out aimed at enemies. Cast at random, they are dropped before they are learned.
+            aim = np.zeros((facts, *_NEAR_UNIT))
+            aim[CARD_FACTS.index("spell"), 2:4, 1] = float(os.environ.get("AIM", 0)) * np.array(
+                [0.5, 1]
+            )
+            weights["place_aim"] = aim.reshape(facts, -1)
+        else:
+            weights["place_cells"] = dense(2 * token, actions.cells, 0.01)
+        return {name: value.astype(np.float32) for name, value in weights.items()}
+
+    def _describe(self, ops: Ops, things: Things) -> Tensor:
+        """Each thing's features, card facts, position and side, all alike in both lanes."""
+        facts = ops.take(ops.tensor(self.layout.card_facts), things.card)
+        position = _OUTWARD(ops, abs(things.x - WIDTH / 2)), _FORWARD(ops, things.y)
+        return ops.join(
+            [things.features, facts, *position, ops.floats(2 * things.enemy[:, None] - 1)]
+        )
+
+    def forward(self, ops: Ops, weights: _Weights, frames: Sequence[Obs]) -> Output:
+        tensors = [{key: ops.tensor(obs[key]) for key in self.layout.usual} for obs in frames]
+        things, hand, vector = scene.read(ops, self.layout, tensors)
+        w, rows, slots = weights, len(hand), self.layout.actions.slots
+
+        # Every thing becomes a token, and the tokens add up by lane and side.
+        identity = ops.take(w["thing_card"], 2 * things.card + things.enemy)
+        tokens = ops.relu(self._describe(ops, things) @ w["thing_in"] + identity)
+        summands = ops.relu(tokens @ w["thing_out"]) * things.weight[:, None]
+        group = ops.tensor(4 * things.row) + 2 * ops.ints(things.x >= WIDTH / 2) + things.enemy
+        lanes = ops.xp.log1p(ops.sum_into(summands, group, 4 * rows)).reshape(2 * rows, -1)
+        board = ops.join([lanes, ops.take(lanes, np.arange(2 * rows) ^ 1)])
+
+        # The trunk runs once for each lane, seeing that lane first and the other second.
+        hand = hand[:, :slots].reshape(-1)
+        catalogue = w["card"] + ops.tensor(self.layout.card_facts) @ w["card_facts"]
+        cards = ops.take(catalogue, hand).reshape(rows, 1, slots, -1)
+        seen = board @ w["trunk_board"] + vector.reshape(2 * rows, -1) @ w["trunk_vector"]
+        held = cards[:, 0].sum(1) @ w["trunk_hand"] + w["trunk_bias"]
+        trunk = ops.normalise(seen.reshape(rows, 2, -1) + held[:, None]).reshape(2 * rows, -1)
+        trunk = ops.relu(trunk)
+        trunk = trunk + ops.relu(trunk @ w["trunk_block"])
+        whole = trunk.reshape(rows, 2, -1).sum(1) / 2
+
+        # A card is worth the better of its two plans, softly.
+        plans = (trunk @ w["plan"]).reshape(rows, 2, 1, -1) + (cards + w["plan_slot"])
+        plans = ops.relu(plans).reshape(2 * rows * slots, -1)
+        worth = plans @ w["plan_worth"]
+        by_card = ops.logsumexp(worth.reshape(rows, 2, slots).mT)
+        other = whole @ w["wait"]
+        options = ops.join([other[:, :1] + WAIT_LOGIT, by_card, other[:, 1:]])
+
+        value = ops.relu(whole @ w["critic_in"]) @ w["critic_out"] if "critic_in" in w else whole
+        place = partial(self._place, ops, w, _Thoughts(things, tokens, plans, worth, hand))
+        return Output(options, value[:, 0], place)
+
+    def _place(
+        self, ops: Ops, w: _Weights, thoughts: _Thoughts, rows: Array, slots: Array
+    ) -> Tensor:
+        actions, (things, tokens, plans, worth, hand) = self.layout.actions, thoughts
+        both_lanes = ((2 * rows[:, None] + (0, 1)) * actions.slots + slots[:, None]).ravel()
+        plan = ops.take(plans, both_lanes)
+        if not actions.is_grid:
+            return plan.reshape(len(rows), 2 * plan.shape[1]) @ w["place_cells"]
+        heights = ops.join([ops.take(worth, both_lanes), plan @ w["place_maps"]])
+        by_map = heights.reshape(len(rows), len(self.maps)) @ ops.tensor(self.maps)
+
+        # Each thing raises or lowers bumps at fixed offsets from itself.
+        owner = np.full(len(plans) // (2 * actions.slots), -1)
+        owner[rows] = np.arange(len(rows))
+        (near,) = np.nonzero(owner[things.row] >= 0)
+        owner = owner[things.row[near]]
+        parts = things.x, things.y, things.weight, ops.floats(things.enemy)
+        x, y, weight, enemy = (ops.take(part, near)[:, None] for part in parts)
+        card = ops.take(hand, (rows * actions.slots + slots)[owner])
+        aim = ops.take(ops.tensor(self.layout.card_facts), card) @ w["place_aim"] * enemy
+        right = ops.ints(x >= WIDTH / 2)
+        intent = ops.take(plan, ops.tensor(2 * owner) + right[:, 0])
+        pull = ops.relu(ops.take(tokens, near) @ w["place_thing"] + intent) @ w["place_near"]
+        pull = (pull + aim) * weight
+        across = _INWARD_OF_UNIT(ops, (ops.tensor(self.xs) - x) * ops.floats(1 - 2 * right))
+        along = _AHEAD_OF_UNIT(ops, ops.tensor(self.ys) - y)
+        around = along @ (pull.reshape(len(near), *_NEAR_UNIT) @ across.mT)
+        return by_map + ops.sum_into(around.reshape(len(near), actions.cells), owner, len(rows))

@@ -1,0 +1,38 @@
+"""What a network is."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from royalelearn.layout import Obs
+from royalelearn.nets.ops import Ops, Tensor
+from royalelearn.tree import Array
+
+__all__ = ["CRITIC", "WAIT_LOGIT", "Network", "Output"]
+
+CRITIC = "critic"
+"""Weights whose names start with this serve only the value. A snapshot leaves them out."""
+
+WAIT_LOGIT = 2.5
+"""A fresh policy waits about six times as often as it plays an affordable card, and so saves."""
+
+
+class Output(NamedTuple):
+    options: Tensor
+    """[rows, 1 + slots + buttons]: logits of waiting, of each card and of each button."""
+    value: Tensor
+    """[rows]. It means nothing when the critic's weights are absent."""
+    place: Callable[[Array, Array], Tensor]
+    """(rows, slots) -> [len(rows), cells]: logits of where each of those cards goes."""
+
+
+class Network(Protocol):
+    def init(self, rng: np.random.Generator) -> dict[str, Array]:
+        """Fresh float32 weights."""
+
+    def playing_ops(self) -> Ops:
+        """What to run on when no gradient is needed."""
+
+    def forward(self, ops: Ops, weights: Mapping[str, Tensor], frames: Sequence[Obs]) -> Output:
+        """`frames` holds a batch of observations for each step of the stack, the newest first."""

@@ -1,0 +1,107 @@
+"""A residual convolutional trunk with a pointer head: each card asks the map where to go."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from royalelearn.config.experiment import NetConfig
+from royalelearn.layout import Layout
+from royalelearn.nets import scene
+from royalelearn.nets.network import WAIT_LOGIT
+from royalelearn.nets.ops import NumpyOps
+from royalelearn.nets.scene import HEIGHT, WIDTH, Scene
+from royalelearn.nets.torch_ops import TorchOps
+
+__all__ = ["Residual"]
+
+
+class Trunk(nn.Module):
+    """Things are drawn on the arena, and the blocks run on it at half its resolution."""
+
+    def __init__(self, config: NetConfig, layout: Layout, sample: Scene) -> None:
+        super().__init__()
+        channels, cards = config.trunk_channels, len(layout.card_facts)
+        self.thing = nn.Linear(
+            sample.things.features.shape[1] + layout.card_facts.shape[1], channels
+        )
+        self.identity = nn.Embedding(2 * cards, channels)
+        self.in_tile = nn.Linear(2, channels)
+        self.hand = nn.Embedding(cards, channels)
+        self.vector = nn.Linear(sample.vector.shape[2], channels)
+        self.terrain = nn.Parameter(0.3 * torch.randn(HEIGHT // 2, WIDTH // 2, channels))
+        self.blocks = nn.ModuleList(self._block(channels) for _ in range(config.trunk_blocks))
+
+    @staticmethod
+    def _block(channels: int) -> nn.Module:
+        first, second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+        nn.init.zeros_(second.weight)  # each block starts as the identity, so no norm is needed
+        return nn.Sequential(nn.ReLU(), first, nn.ReLU(), second)
+
+    def forward(self, seen: Scene, facts: Tensor) -> tuple[Tensor, Tensor]:
+        """The map [rows, channels, 16, 9], and a summary [rows, 3 * channels]."""
+        things, rows, ops = seen.things, len(seen.hand), TorchOps(str(facts.device))
+        x, y = (things.x / 2).clamp(0, WIDTH / 2 - 1e-3), (things.y / 2).clamp(0, HEIGHT / 2 - 1e-3)
+        drawn = self.thing(torch.cat([things.features, facts[things.card]], 1))
+        drawn = drawn + self.in_tile(torch.stack([x % 1, y % 1], 1))
+        drawn = (drawn + 0.3 * self.identity(2 * things.card + things.enemy)) * things.weight[
+            :, None
+        ]
+        cell = (ops.tensor(things.row) * (HEIGHT // 2) + y.long()) * (WIDTH // 2) + x.long()
+        board = ops.sum_into(drawn, cell, rows * self.terrain[..., 0].numel())
+        overall = self.vector(seen.vector[:, 0]) + 0.3 * self.hand(seen.hand).mean(1)
+        board = board.view(rows, *self.terrain.shape) + self.terrain + overall[:, None, None]
+        board = board.permute(0, 3, 1, 2)
+        for block in self.blocks:
+            board = board + block(board)
+        board = board.relu()
+        return board, torch.cat([board.mean((2, 3)), board.amax((2, 3)), overall], 1)
+
+
+class Residual(nn.Module):
+    facts: Tensor
+
+    def __init__(self, config: NetConfig, layout: Layout, frame_stack: int) -> None:
+        super().__init__()
+        self.layout, actions, channels = layout, layout.actions, config.trunk_channels
+        sample = scene.sample(NumpyOps(), layout, frame_stack)
+        self.register_buffer("facts", torch.tensor(layout.card_facts), persistent=False)
+        self.trunk = Trunk(config, layout, sample)
+        self.card = nn.Embedding(len(layout.card_facts), channels)
+        self.slot = nn.Parameter(0.1 * torch.randn(actions.slots, channels))
+        self.intent = nn.Linear(3 * channels, channels)
+        self.worth = nn.Linear(channels, 1)
+        self.wait = nn.Linear(3 * channels, 1 + actions.buttons)
+        # A query for each of the action cells that one cell of the map covers.
+        self.zoom = 2 * actions.height // HEIGHT
+        self.query = nn.Linear(
+            channels, channels * self.zoom**2 if actions.is_grid else actions.cells
+        )
+        for head in (self.worth, self.wait, self.query):
+            nn.init.normal_(head.weight, std=1e-3)
+            nn.init.zeros_(head.bias)
+        self.critic_trunk = Trunk(config, layout, sample) if config.separate_trunks else None
+        self.critic = nn.Sequential(
+            nn.Linear(3 * channels, config.critic_hidden),
+            nn.ReLU(),
+            nn.Linear(config.critic_hidden, 1),
+        )
+
+    def forward(self, frames: Sequence[Mapping[str, Tensor]]) -> tuple[Tensor, Tensor, Tensor]:
+        seen = scene.read(TorchOps(str(self.facts.device)), self.layout, frames)
+        board, summary = self.trunk(seen, self.facts)
+        cards = self.card(seen.hand[:, : len(self.slot)]) + self.slot
+        intents = (self.intent(summary)[:, None] + cards).relu()
+        other = self.wait(summary)
+        options = torch.cat(
+            [other[:, :1] + WAIT_LOGIT, self.worth(intents)[..., 0], other[:, 1:]], 1
+        )
+        tiles = self.query(intents)
+        if self.layout.actions.is_grid:
+            queries = tiles.view(len(board), -1, board.shape[1]) / board.shape[1] ** 0.5
+            answers = (queries @ board.flatten(2)).unflatten(2, board.shape[2:])
+            tiles = functional.pixel_shuffle(answers, self.zoom).flatten(2)
+        if self.critic_trunk is not None:
+            _, summary = self.critic_trunk(seen, self.facts)
+        return options, tiles, self.critic(summary)[:, 0]

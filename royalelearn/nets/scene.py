@@ -1,0 +1,155 @@
+"""Any observation as a scene: things standing on the board, a hand, and a vector for each lane."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from royalelearn.layout import UNIT_GRID, Layout
+from royalelearn.nets.ops import Ops, Tensor
+from royalelearn.tree import Array
+
+__all__ = ["HEIGHT", "WIDTH", "Scene", "Things", "read", "sample"]
+
+type _Obs = Mapping[str, Tensor]
+
+WIDTH, HEIGHT = 18, 32
+"""The arena, in tiles."""
+
+_SCENERY = ("water", "no_deploy", "enemy_troop_zone")
+_KINDS, _STATUS_BITS = np.arange(1, 4), 2 ** np.arange(10)
+
+
+class Things(NamedTuple):
+    row: Array
+    """int [things]: the observation that each belongs to."""
+    weight: Tensor
+    """float32 [things]: 1, or 0 for an empty place where `Ops.present` lists those too."""
+    x: Tensor
+    y: Tensor
+    """float32 [things]: in tiles, in the seat's own frame."""
+    enemy: Tensor
+    card: Tensor
+    """int64 [things]"""
+    features: Tensor
+    """float32 [things, features]"""
+
+
+class Scene(NamedTuple):
+    things: Things
+    hand: Tensor
+    """int64 [rows, slots + 1]: the cards in hand and the next one, or 0 where they are unknown."""
+    vector: Tensor
+    """float32 [rows, 2, size]: as seen from the left lane, and mirrored, from the right."""
+
+
+def read(ops: Ops, layout: Layout, frames: Sequence[_Obs]) -> Scene:
+    """Earlier frames add their things, marked by age, and lengthen the vector."""
+    found = [_READERS[layout.builder](ops, layout, obs) for obs in frames]
+    things = found[0]
+    if len(frames) > 1:
+        things = _joined(ops, found)
+        age = np.eye(len(frames), dtype=np.float32).repeat([len(t.row) for t in found], axis=0)
+        things = things._replace(features=ops.join([things.features, ops.tensor(age)]))
+    vector = ops.join([_vector(ops, layout, obs) for obs in frames])
+    return Scene(things, _hand(ops, layout, frames[0], len(vector)), vector)
+
+
+def sample(ops: Ops, layout: Layout, frame_stack: int) -> Scene:
+    """The scene of an opening, for a network to take its sizes from."""
+    return read(
+        ops, layout, [{k: ops.tensor(v[None]) for k, v in layout.usual.items()}] * frame_stack
+    )
+
+
+def _joined(ops: Ops, parts: Sequence[Things]) -> Things:
+    rows, *others = zip(*parts, strict=True)
+    return Things(np.concatenate(rows), *map(ops.xp.concatenate, others))
+
+
+def _listed(ops: Ops, table: Tensor) -> tuple[Array, Tensor]:
+    """Of [rows, places, columns], the places whose first column is set, and their rows."""
+    places = ops.present(table[:, :, 0].reshape(-1))
+    return places // table.shape[1], ops.take(table.reshape(-1, table.shape[2]), places)
+
+
+def _units(ops: Ops, _layout: Layout, obs: _Obs) -> Things:
+    row, listed = _listed(ops, obs["units"])
+    whole, units = ops.ints(listed), ops.floats(listed)
+    features = [
+        ops.floats(whole[:, :1] == ops.tensor(_KINDS)),
+        units[:, 5:6] / (units[:, 6:7] + 1),
+        ops.xp.sqrt(ops.relu(units[:, 5:7]) / 1000),
+        units[:, 7:11],
+        ops.floats(whole[:, 11:] // ops.tensor(_STATUS_BITS) % 2),
+    ]
+    x, y, weight = units[:, 3] / UNIT_GRID, units[:, 4] / UNIT_GRID, ops.floats(whole[:, 0] > 0)
+    return Things(row, weight, x, y, whole[:, 1], whole[:, 2], ops.join(features))
+
+
+def _occupied_tiles(ops: Ops, layout: Layout, obs: _Obs) -> Things:
+    """A thing for each side on each tile where one of that side's planes is set."""
+    planes, tiles = obs["spatial"].reshape(-1, len(layout.planes), HEIGHT * WIDTH), HEIGHT * WIDTH
+    busy = np.array([name not in _SCENERY for name in layout.planes], np.float32)
+    theirs = np.array([name.startswith("enemy") for name in layout.planes], np.float32)
+    occupied = (ops.tensor(np.stack([1 - theirs, theirs]) * busy) @ planes).reshape(-1)
+    places = ops.present(occupied)
+    row, enemy, tile = places // (2 * tiles), places // tiles % 2, places % tiles
+    entries = (row[:, None] * len(busy) + np.flatnonzero(busy)) * tiles + tile[:, None]
+    features = ops.take(planes.reshape(-1), entries.ravel()).reshape(entries.shape)
+    card = ops.tensor(0 * places)
+    if "card_ids" in layout.usual:  # 0 is an empty tile, 1 a tower, and the cards follow
+        card = ops.relu(ops.ints(ops.take(obs["card_ids"].reshape(-1), places)) - 1)
+    y, x = (ops.tensor(at.astype(np.float32)) + 0.5 for at in np.divmod(tile, WIDTH))
+    weight = ops.floats(ops.take(occupied, places) > 0)
+    return Things(row, weight, x, y, ops.tensor(enemy), card, ops.xp.log1p(features))
+
+
+def _entities(ops: Ops, layout: Layout, obs: _Obs) -> Things:
+    """Units and spells. Both start: present, own, enemy, four kinds, x, y. The card comes last."""
+    parts, numbers = [], ops.tensor(np.arange(1, len(layout.cards) + 1, dtype=np.float32))
+    for key, size, start in (("entities", 18, 0), ("spells", 14, 18)):
+        row, listed = _listed(ops, obs[key])
+        spread = np.eye(size, 32, start, np.float32)
+        spread[7] = 0  # x reaches the network by lane instead
+        card = ops.ints(listed[:, size : size + len(numbers)] @ numbers)
+        x, y, enemy = listed[:, 7] * WIDTH, listed[:, 8] * HEIGHT, ops.ints(listed[:, 2])
+        parts.append(
+            Things(row, listed[:, 0], x, y, enemy, card, listed[:, :size] @ ops.tensor(spread))
+        )
+    return _joined(ops, parts)
+
+
+def _nothing(ops: Ops, _layout: Layout, _obs: _Obs) -> Things:
+    """One thing that weighs nothing, since some runtimes cannot take an empty tensor."""
+    row = np.zeros(1, int)
+    whole, real = ops.tensor(row), ops.floats(ops.tensor(row))
+    return Things(row, real, real, real, whole, whole, real[:, None])
+
+
+_READERS = {"units": _units, "spatial": _occupied_tiles, "entities": _entities, "other": _nothing}
+
+
+def _hand(ops: Ops, layout: Layout, obs: _Obs, rows: int) -> Tensor:
+    slots = layout.actions.slots
+    if layout.builder == "other" or not layout.actions.is_grid:
+        return ops.tensor(np.zeros((rows, slots + 1), int))
+    if layout.builder == "units":
+        return ops.ints(obs["hand"])
+    fields = [slice(*layout.fields[name]) for name in ("own_hand_cards", "own_next_card")]
+    one_hot = ops.join([obs["vector"][:, at] for at in fields]).reshape(rows, slots + 1, -1)
+    return (one_hot.argmax(2) + 1) % one_hot.shape[2]  # the last entry is an empty slot
+
+
+def _vector(ops: Ops, layout: Layout, obs: _Obs) -> Tensor:
+    if layout.builder == "other":
+        # Nothing says how this observation mirrors, so each lane is told which one it is.
+        flat = [ops.floats(obs[key]).reshape(-1, usual.size) for key, usual in layout.usual.items()]
+        values = ops.xp.asinh(ops.join(flat))
+        ones = ops.xp.ones_like(values[:, :1])
+        return ops.xp.stack([ops.join([values, ones]), ops.join([values, -ones])], axis=1)
+    order = np.tile(np.arange(obs["vector"].shape[1]), (2, 1))
+    for towers in ("own_tower_hp", "enemy_tower_hp"):
+        king = layout.fields[towers][0]
+        order[1, king + 1 : king + 3] = king + 2, king + 1
+    return obs["vector"][:, ops.tensor(order)]
