@@ -1,0 +1,1 @@
+"""Playing battles. This is the only layer that imports royalegym."""

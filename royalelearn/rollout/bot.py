@@ -1,0 +1,105 @@
+"""A trained player, in the shapes that royalegym's tools take."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from royalegym import ClashParallelEnv
+
+from royalelearn import packed
+from royalelearn.errors import Refusal, refuse_if
+from royalelearn.layout import MASK, Obs
+from royalelearn.nets.policy import Policy
+from royalelearn.rollout.envs import make_env
+from royalelearn.state import SavedBot
+from royalelearn.tree import Array
+
+__all__ = ["Bot"]
+
+_SEATS_REMEMBERED = 64
+
+
+class Bot:
+    """`bot.act(obs, mask, rng)` and `bot(obs)` give an action on an env from `bot.make_env()`."""
+
+    def __init__(
+        self, saved: SavedBot, greedy: bool = False, build_env: Callable[[], Any] | None = None
+    ) -> None:
+        self.saved, self.greedy, self._build_env = saved, greedy, build_env
+        self._policy = Policy(saved.actor, saved.layout)
+        self._rng = np.random.default_rng(0)
+        self._frames: dict[np.random.Generator, deque[Obs]] = {}
+
+    def __repr__(self) -> str:
+        return f"Bot({self.saved.name!r}, {self.saved.actor.net.kind}, greedy={self.greedy})"
+
+    def make_env(self) -> ClashParallelEnv:
+        """A fresh env like the one that it was trained in."""
+        layout = self.saved.layout
+        env = make_env(self.saved.env, self._build_env, layout.cards)
+        numbering = getattr(env.obs_builder, "vocabulary", ()) or [
+            c.name for c in env.engine.cards()
+        ]
+        if tuple(numbering) != layout.cards:
+            raise Refusal(
+                "This engine numbers its cards otherwise than the one that the bot learned on, and "
+                f"{type(env.obs_builder).__name__} shows those numbers. Install the royalegym and "
+                "royalesim versions that it was trained with."
+            )
+        return env
+
+    def reset(self) -> None:
+        """Forget earlier frames. A new generator, or a clock that has gone back, does so too."""
+        self._frames.clear()
+
+    def __call__(self, obs: Obs) -> int:
+        return self.act(obs, obs[MASK], self._rng)
+
+    def act(self, obs: Obs, mask: Array, rng: np.random.Generator) -> int:
+        has_choice = bool(np.count_nonzero(mask[1:]))
+        if not has_choice and not self.saved.stacks_forced:
+            return 0
+        frames = self._see({**obs, MASK: mask}, rng)
+        if not has_choice:
+            return 0
+        with self._policy.ops.on_one_thread():
+            action, _, _ = self._policy.choose(frames, None if self.greedy else rng.random((1, 2)))
+        return int(action[0])
+
+    def probabilities(self, obs: Obs) -> Array:
+        """The chance of each action on this observation, as if it were a battle's first."""
+        return self._policy.probabilities([self._batch(obs)] * self._policy.frame_stack)[0]  # type: ignore[no-any-return]
+
+    def _batch(self, obs: Obs) -> Obs:
+        layout = self.saved.layout
+        shapes = {key: usual.shape for key, usual in layout.usual.items()}
+        refuse_if(
+            (
+                f"{key!r} is {np.shape(obs[key]) if key in obs else 'absent'}, not {shape}"
+                for key, shape in (shapes | {MASK: (layout.actions.size,)}).items()
+                if key not in obs or np.shape(obs[key]) != shape
+            ),
+            "This observation is not the kind that the bot learned on",
+            "Play it on bot.make_env().",
+        )
+        return packed.stack([obs], layout)
+
+    def _see(self, obs: Obs, rng: np.random.Generator) -> list[Obs]:
+        """Each generator stands for one seat of one battle, as in `royalegym.evaluate`."""
+        batch, depth = self._batch(obs), self._policy.frame_stack
+        frames = self._frames.pop(rng, None)
+        if frames is None or self._clock(batch) < self._clock(frames[0]):
+            frames = deque([batch] * depth, depth)
+        frames.appendleft(batch)
+        self._frames[rng] = frames
+        if len(self._frames) > _SEATS_REMEMBERED:
+            del self._frames[next(iter(self._frames))]
+        return list(frames)
+
+    def _clock(self, batch: Obs) -> float:
+        """A number that rises through a battle, or 0 if the observation's clock is unknown."""
+        if "clock" not in self.saved.layout.fields:
+            return 0.0
+        regulation, overtime, extra = batch["vector"][0, slice(*self.saved.layout.fields["clock"])]
+        return float(overtime - regulation - extra)

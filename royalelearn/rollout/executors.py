@@ -1,0 +1,104 @@
+"""Where tables are played. An executor changes when a result arrives, and never what it is."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, Protocol
+
+import psutil
+from loky import BrokenProcessPool, ProcessPoolExecutor
+
+from royalelearn.errors import BattleError
+
+__all__ = ["Executor", "Inline", "Pool"]
+
+_ATTEMPTS = 5
+"""Losses in a row, with no table finished between them, that mean the table itself is to blame."""
+
+_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+
+
+class Executor(Protocol):
+    failures: int
+    """How often workers have been lost."""
+
+    def map[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """`function` of every item, in the items' order."""
+
+
+class Inline:
+    """In this process, one table after another."""
+
+    failures = 0
+
+    def map[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        return [function(item) for item in items]
+
+
+class Pool:
+    """On worker processes, which stay warm. Work lost with a worker is done again."""
+
+    def __init__(self, workers: int, hang_seconds: int) -> None:
+        self.workers, self.hang_seconds, self.failures = workers, hang_seconds, 0
+        self._pool: Any = None
+
+    def map[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        results: dict[int, R] = {}
+        losses = 0
+        while (done := len(results)) < len(items):
+            try:
+                self._attempt(function, items, results)
+            except (BrokenProcessPool, TimeoutError) as error:
+                self.close()
+                self.failures += 1
+                losses = losses + 1 if len(results) == done else 1
+                if losses == _ATTEMPTS:
+                    raise BattleError(
+                        f"Workers were lost {losses} times in a row. {error}"
+                    ) from error
+            except BaseException:
+                self.close()
+                raise
+        return [results[at] for at in range(len(items))]
+
+    def _attempt[T, R](
+        self, function: Callable[[T], R], items: Sequence[T], results: dict[int, R]
+    ) -> None:
+        if self._pool is None:
+            self._pool = ProcessPoolExecutor(
+                self.workers, initializer=_serve, initargs=(os.getpid(),), env=_ONE_THREAD
+            )
+        running: dict[Future[R], int] = {
+            self._pool.submit(function, item): at
+            for at, item in enumerate(items)
+            if at not in results
+        }
+        # Seconds are counted, not read from a clock, so a laptop's sleep is one second at most.
+        silent = 0
+        while running:
+            finished, _ = wait(running, timeout=1, return_when=FIRST_COMPLETED)
+            silent = 0 if finished else silent + 1
+            if silent > self.hang_seconds:
+                raise TimeoutError(f"No table ended in rollout.hang_seconds = {self.hang_seconds}.")
+            for future in sorted(finished, key=lambda future: future.exception() is not None):
+                results[running.pop(future)] = future.result()
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(kill_workers=True)
+            self._pool = None
+
+
+def _serve(parent: int) -> None:
+    """A terminal sends Ctrl-C to workers too, but stopping is for the parent to do."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def leave_with_parent() -> None:
+        try:
+            psutil.Process(parent).wait()
+        finally:
+            os._exit(1)
+
+    threading.Thread(target=leave_with_parent, daemon=True).start()

@@ -1,0 +1,137 @@
+"""One battle in progress. It runs on by itself until a network has to choose."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from royalegym import Winner
+
+from royalelearn.batch import SCRIPTED, Battle, Episode, Plan, Side
+from royalelearn.kernels.rng import stream
+from royalelearn.layout import Obs
+from royalelearn.rollout.arena import SEATS, Arena
+from royalelearn.rollout.scripts import Script, seat_script
+from royalelearn.tree import FrozenMap
+
+__all__ = ["Game", "Seat"]
+
+
+class Seat:
+    """One side of a game, with its running record."""
+
+    def __init__(
+        self, plan: Plan, battle: Battle, index: int, arena: Arena, objects: Mapping[str, Any]
+    ) -> None:
+        self.index, self.player, self.learns = index, battle.players[index], battle.learns(index)
+        self.rng = stream(battle.seed, "actions", index)
+        self.script: Script | None = None
+        if self.player.startswith(SCRIPTED):
+            name = self.player.removeprefix(SCRIPTED)
+            self.script = seat_script(name, arena, index, self.rng, objects)
+        depth = 1 if self.script else plan.actors[self.player].frame_stack
+        # A frame stack is of rows, so a seat that stacks must see whatever would be a row.
+        self.sees_forced = plan.keeps_forced and (self.learns or depth > 1)
+        self.frames: deque[Obs] = deque(maxlen=depth)
+        """The newest first."""
+        self.action = self.choices = self.illegal = 0
+        self.rewards: list[float] = []
+        self.plays: list[tuple[int, int, int]] = []
+        self.rows: list[tuple[int, int, bool]] = []
+        """For each row: its place among the table's, its decision, and whether it was a choice."""
+        self.has_choice = False
+        self.final_value = 0.0
+
+    def see(self, obs: Obs) -> None:
+        """The first observation of a battle stands in for the ones before it."""
+        self.frames.extendleft([obs] * (1 if self.frames else self.frames.maxlen or 1))
+
+
+class Game:
+    def __init__(
+        self, plan: Plan, battle: Battle, arena: Arena, objects: Mapping[str, Any]
+    ) -> None:
+        self.battle, self.arena, self.max_decisions = battle, arena, plan.max_decisions
+        arena.reset(battle.seed, plan.gamma)
+        self.seats = [Seat(plan, battle, index, arena, objects) for index in (0, 1)]
+        self.steps, self.terminated, self.truncated = 0, False, False
+        self._waiting: list[Seat] = []
+        places = {name: at for at, name in enumerate(plan.layout.cards)}
+        self._card_place = [places.get(c.name, -1) for c in arena.env.engine.cards()] + [-1]
+
+    @property
+    def is_over(self) -> bool:
+        return self.terminated or self.truncated
+
+    def run_on(self) -> list[Seat]:
+        """Play to the next decision that needs a network. Set the returned seats' actions."""
+        if self._waiting:
+            self._advance()
+        waiting = self._waiting = []
+        while not self.is_over:
+            for seat in self.seats:
+                mask = self.arena.mask(seat.index)
+                seat.has_choice = bool(np.count_nonzero(mask[1:]))
+                seat.choices += seat.has_choice
+                seat.action = seat.script(seat.has_choice) if seat.script else 0
+                if not seat.script and (seat.has_choice or seat.sees_forced):
+                    seat.see(self.arena.observation(seat.index))
+                    waiting.append(seat)
+            if waiting:
+                break
+            self._advance()
+        return waiting
+
+    def _advance(self) -> None:
+        """Take both seats' actions."""
+        for seat in self.seats:
+            # The engine would accept some masked actions, by moving them to a legal tile.
+            if seat.action:
+                mask = self.arena.mask(seat.index)
+                if not (0 < seat.action < len(mask) and mask[seat.action]):
+                    seat.action, seat.illegal = 0, seat.illegal + 1
+        blue, red = self.seats
+        rewards, self.terminated, truncated = self.arena.step(blue.action, red.action)
+        blue.rewards.append(rewards[SEATS[0]])
+        red.rewards.append(rewards[SEATS[1]])
+        if blue.action or red.action:
+            results = {result.team: result for result in self.arena.env.last_results}
+            for seat in self.seats:
+                if seat.action:
+                    result = results.get(seat.index)
+                    card = self._card_place[max(result.card_id, -1)] if result else -1
+                    seat.plays.append((self.steps, seat.action, card))
+                    seat.illegal += bool(result and result.status)
+        self.steps += 1
+        self.truncated = not self.terminated and (truncated or self.steps >= self.max_decisions)
+
+    def episode(self) -> Episode:
+        env = self.arena.env
+        state = env.battle_state
+        stats = [env.episode_stats(state, seat.index) for seat in self.seats]
+        if state.game_over:
+            blue_lead = (state.winner == Winner.BLUE) - (state.winner == Winner.RED)
+        else:
+            ours, theirs = ((each["own_crowns"], each["own_tower_hp_frac"]) for each in stats)
+            blue_lead = (ours > theirs) - (ours < theirs)
+        blue, red = (
+            Side(
+                score=(1 + lead) / 2,
+                crowns=own["own_crowns"],
+                tower_health=own["own_tower_hp_frac"],
+                leak_steps=own["elixir_leak_steps"],
+                choices=seat.choices,
+                illegal=seat.illegal,
+                reward=sum(seat.rewards),
+                reward_terms=FrozenMap(env.reward_terms(seat.index)),
+                plays=np.array(seat.plays, np.int32).reshape(-1, 3),
+            )
+            for seat, own, lead in zip(self.seats, stats, (blue_lead, -blue_lead), strict=True)
+        )
+        return Episode(
+            battle=self.battle,
+            steps=self.steps,
+            ticks=stats[0]["episode_ticks"],
+            truncated=self.truncated,
+            sides=(blue, red),
+        )

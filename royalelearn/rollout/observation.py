@@ -1,0 +1,155 @@
+"""The default observation: a row for each unit on the board, the hand, and a short vector."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from royalegym import ActionParser, Engine, ObsBuilder
+from royalegym.obs import VectorField
+from royalegym.protocol import HAND_SIZE, BattleState, in_the_air
+
+from royalelearn.layout import UNIT_COLUMNS, UNIT_GRID
+from royalelearn.tree import Array
+
+__all__ = ["UnitObsBuilder"]
+
+MAX_UNITS = 96
+"""More than two swarm decks put on the board. Any beyond it are left out."""
+
+_SPELL = 3
+_LARGEST = 2**15 - 1
+
+_FIELDS = [
+    VectorField("own_elixir", 1, "own elixir, less what waiting commands hold / 10"),
+    VectorField("enemy_elixir", 1, "enemy elixir / 10, which a player can count exactly"),
+    VectorField("own_hand_cost", HAND_SIZE, "cost of each slot / 10"),
+    VectorField("own_hand_evolved", HAND_SIZE, "whether each slot would play evolved"),
+    VectorField("own_tower_hp", 3, "share left of own king, left and right tower"),
+    VectorField("enemy_tower_hp", 3, "the same of the enemy's, left and right as this seat sees"),
+    VectorField("crowns", 2, "own and enemy crowns / 3"),
+    VectorField("king_active", 2, "whether the own and the enemy king are awake"),
+    VectorField("clock", 3, "share of regulation left, in overtime, share of overtime left"),
+    VectorField("elixir_rate", 1, "(the rate's multiplier - 1) / 2"),
+]
+
+
+class UnitObsBuilder(ObsBuilder):
+    """`units` int16 [96, 12], `hand` int16 [5] and `vector` float32 [24], in the seat's frame.
+
+    A card is 1 + its place in `cards`, so a bot keeps its numbering when the engine's changes.
+    Towers are in the vector only. An own spell stands where it will land, an enemy's where it is.
+    It remembers nothing between calls.
+    """
+
+    def __init__(self, cards: Sequence[str] = ()) -> None:
+        super().__init__()
+        self.vocabulary = tuple(cards)
+
+    def bind(self, engine: Engine, action_parser: ActionParser) -> None:
+        super().bind(engine, action_parser)
+        names = [card.name for card in self.cards]
+        number = {name: at for at, name in enumerate(self.vocabulary or names, 1)}
+        self._number = [number.get(name, 0) for name in names] + [0]  # -1 is no card
+        self._space = spaces.Dict(
+            {
+                "units": spaces.Box(-_LARGEST, _LARGEST, (MAX_UNITS, len(UNIT_COLUMNS)), np.int16),
+                "hand": spaces.Box(0, len(number), (HAND_SIZE + 1,), np.int16),
+                "vector": spaces.Box(-1, 2, (self.vec_size,), np.float32),
+                **self._mask_space_entries(),
+            }
+        )
+
+    def reset(self, state: BattleState) -> None:
+        pass
+
+    def observation_space(self) -> spaces.Dict:
+        return self._space
+
+    def vector_layout(self) -> list[VectorField]:
+        return list(_FIELDS)
+
+    def vector_offsets(self) -> dict[str, slice]:
+        stops = accumulate(field.size for field in _FIELDS)
+        return {f.key: slice(stop - f.size, stop) for f, stop in zip(_FIELDS, stops, strict=True)}
+
+    def channel_names(self) -> list[str]:
+        return list(UNIT_COLUMNS)
+
+    def config(self) -> dict[str, Any]:
+        return {}
+
+    def build(self, state: BattleState, team: int, action_mask: Array) -> dict[str, Any]:
+        own = state.players[team]
+        return {
+            "units": self._units(state, team),
+            "hand": np.array([self._number[c] for c in (*own.hand, own.next_card)], np.int16),
+            "vector": self._summary(state, team),
+            **self._mask_entries(action_mask),
+        }
+
+    def _units(self, state: BattleState, team: int) -> Array:
+        arena, number, tile = self.arena, self._number, self.arena.subtile
+        sign, x0, y0 = (-1, arena.width, arena.height) if team else (1, 0, 0)
+        values: list[int] = []
+        for e in state.entities:
+            if e.tower_slot < 0:
+                values += (
+                    e.kind + 1,
+                    e.team != team,
+                    number[e.card_id],
+                    (x0 + sign * e.x) * UNIT_GRID // tile,
+                    (y0 + sign * e.y) * UNIT_GRID // tile,
+                    min(e.hp + e.shield, _LARGEST),
+                    min(e.max_hp, _LARGEST),
+                    e.flying and in_the_air(e, self.grounded_said),
+                    e.deploy_ticks > 0,
+                    e.attack_phase > 0,
+                    e.stun_ticks > 0,
+                    max(e.status_flags, 0) & _LARGEST,
+                )
+        for s in state.spells:
+            x, y = (s.aim_x, s.aim_y) if s.team == team else (s.x, s.y)
+            x, y = (x0 + sign * x) * UNIT_GRID // tile, (y0 + sign * y) * UNIT_GRID // tile
+            values += (
+                _SPELL,
+                s.team != team,
+                number[max(s.card_id, -1)],
+                x,
+                y,
+                0,
+                0,
+                0,
+                0,
+                0,
+                0,
+                0,
+            )
+        units = np.zeros(MAX_UNITS * len(UNIT_COLUMNS), np.int16)
+        units[: len(values)] = values[: units.size]
+        return units.reshape(MAX_UNITS, -1)
+
+    def _summary(self, state: BattleState, team: int) -> Array:
+        own, enemy = state.players[team], state.players[1 - team]
+        costs = own.hand_costs or [self.cards[c].elixir if c >= 0 else -1 for c in own.hand]
+        evolved = [row[0] for row in own.evo if row[2]]
+        late = state.tick - state.regular_ticks
+        # A tower's slot is named from its owner's side, so the enemy's left is on our right.
+        values = [
+            own.elixir_milli / 10_000 - own.pending_cost / 10,
+            enemy.elixir_milli / 10_000,
+            *[cost / 10 for cost in costs],
+            *[card in evolved for card in own.hand],
+            *[own.tower_hp[at] / (own.tower_max_hp[at] or 1) for at in (0, 1, 2)],
+            *[enemy.tower_hp[at] / (enemy.tower_max_hp[at] or 1) for at in (0, 2, 1)],
+            own.crowns / 3,
+            enemy.crowns / 3,
+            own.king_active,
+            enemy.king_active,
+            max(0, -late) / state.regular_ticks,
+            state.overtime,
+            max(0, 1 - late / max(1, state.overtime_ticks)) * state.overtime,
+            (state.elixir_rate - 1) / 2,
+        ]
+        return np.array(values, np.float32)

@@ -1,0 +1,157 @@
+"""Reading an env's layout, and what it does, from one fixed battle."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+from gymnasium import spaces
+from royalegym import ClashParallelEnv, EntityListObsBuilder, SpatialObsBuilder
+from royalegym.action import GridActionParser
+from royalegym.env import engine_build_digest
+
+from royalelearn.errors import Refusal, refuse_if
+from royalelearn.layout import MASK, Actions, Layout
+from royalelearn.rollout.arena import Arena, can_skip
+from royalelearn.rollout.cards import fact_table
+from royalelearn.rollout.observation import UnitObsBuilder
+from royalelearn.tree import FrozenMap, sha256
+
+__all__ = ["behaviour", "describe"]
+
+_DECISIONS = 700
+_BUILDERS: dict[type, Any] = {
+    UnitObsBuilder: "units",
+    SpatialObsBuilder: "spatial",
+    EntityListObsBuilder: "entities",
+}
+_COMPONENTS = {
+    "start": "state_mutator",
+    "masks": "action_parser",
+    "ends": "termination",
+    "boards": "engine",
+    "observations": "obs_builder",
+    "rewards": "reward_fn",
+}
+
+
+def _trace(arena: Arena) -> Iterator[tuple[str, bytes]]:
+    """What happens in the fixed battle, each cause before its effects."""
+    rng = np.random.default_rng(0)
+    arena.reset(seed=0, gamma=1.0)
+    yield "start", msgspec.json.encode(arena.env.battle_state)
+    for _ in range(_DECISIONS):
+        actions = []
+        for seat in (0, 1):
+            mask = arena.mask(seat)
+            yield "masks", mask.tobytes()
+            legal = np.flatnonzero(mask != 0)
+            actions.append(int(rng.choice(legal)) if len(legal) > 1 and rng.random() < 0.3 else 0)
+            # Few enough that most builds are skipped, and that memories are put to the test.
+            if actions[-1]:
+                obs = arena.observation(seat)
+                yield "observations", b"".join(obs[key].tobytes() for key in sorted(obs))
+        rewards, terminated, truncated = arena.step(*actions)
+        yield "boards", str(arena.env.engine.state_hash()).encode()
+        yield "ends", bytes([bool(terminated), bool(truncated)])
+        yield "rewards", np.array(list(rewards.values()), np.float32).tobytes()
+        if terminated or truncated:
+            return
+
+
+def _fingerprints(arena: Arena) -> list[tuple[str, bytes]]:
+    return [(aspect, hashlib.sha256(data).digest()) for aspect, data in _trace(arena)]
+
+
+def _summary(fingerprints: list[tuple[str, bytes]]) -> FrozenMap[str]:
+    joined = {
+        a: b"".join(data for aspect, data in fingerprints if aspect == a) for a in _COMPONENTS
+    }
+    return FrozenMap({a: hashlib.sha256(data).hexdigest()[:16] for a, data in joined.items()})
+
+
+def behaviour(arena: Arena) -> FrozenMap[str]:
+    """`Layout.behaviour` of this env."""
+    return _summary(_fingerprints(arena))
+
+
+def describe(env: ClashParallelEnv) -> Layout:
+    """Play the fixed battle twice, the second time skipping builds, and refuse if they differ."""
+    builder, actions = env.obs_builder, _actions(env)
+    space = env.observation_space("blue")
+    if not isinstance(space, spaces.Dict) or MASK not in space.spaces:
+        raise Refusal(f"{type(builder).__name__} must declare a Dict of Boxes with an {MASK!r}")
+    arena = Arena(env, skips_builds=False)
+    plain = _fingerprints(arena)
+    arena.set_skipping(True)
+    skips_builds = _fingerprints(arena) == plain
+    arena.set_skipping(False)
+    if not skips_builds:
+        _refuse_unless_repeatable(env, plain, _fingerprints(arena))
+    arena.reset(seed=0, gamma=1.0)
+    opening = arena.observation(0)
+    # royalegym's `mask_planes` is the mask again in another shape.
+    usual = {
+        k: opening[k].astype(box.dtype)
+        for k, box in space.items()
+        if k not in (MASK, "mask_planes")
+    }
+    refuse_if(
+        (
+            f"{k!r} is declared {space[k].shape} and built {v.shape}"
+            for k, v in usual.items()
+            if v.shape != space[k].shape
+        ),
+        f"{type(builder).__name__} does not build what it declares",
+    )
+    kind = _BUILDERS.get(type(builder), "other")
+    fields = {} if kind == "other" else builder.vector_offsets()
+    catalogue = {card.name: card for card in env.engine.cards()}
+    names = getattr(builder, "vocabulary", ()) if kind == "units" else ()
+    return Layout(
+        builder=kind,
+        usual=FrozenMap(usual),
+        fields=FrozenMap({name: (at.start, at.stop) for name, at in fields.items()}),
+        planes=tuple(builder.channel_names()) if kind == "spatial" else (),
+        actions=actions,
+        cards=names or tuple(catalogue),
+        card_facts=fact_table([catalogue.get(name) for name in names or catalogue]),
+        catalogue=sha256(msgspec.json.encode(env.engine.cards()))[:16],
+        engine=f"{type(env.engine).__name__} {engine_build_digest(env.engine) or ''}".strip(),
+        behaviour=_summary(plain),
+        skips_builds=skips_builds and can_skip(builder),
+    )
+
+
+def _refuse_unless_repeatable(
+    env: ClashParallelEnv, first: list[tuple[str, bytes]], again: list[tuple[str, bytes]]
+) -> None:
+    for (aspect, data), repeated in zip(first, again, strict=False):
+        if (aspect, data) != repeated:
+            suspects = [
+                getattr(env, _COMPONENTS[aspect]),
+                env.truncation if aspect == "ends" else None,
+            ]
+            name = " or ".join(
+                type(suspect).__name__ for suspect in suspects if suspect is not None
+            )
+            raise Refusal(
+                f"One battle was played twice with the same seed and actions, and its {aspect} "
+                f"differed. {name} carries state from one battle to the next or has randomness of "
+                "its own, so a run could not be resumed exactly. Clear its state in reset(), and "
+                "draw random numbers only from the generator that royalegym passes in."
+            )
+
+
+def _actions(env: ClashParallelEnv) -> Actions:
+    parser = env.action_parser
+    size, shape = int(parser.space.n), parser.mask_plane_shape()
+    if parser.noop() != 0 or size < 2:
+        raise Refusal(f"{type(parser).__name__} must have the no-op as action 0, and others too")
+    if shape is None or not isinstance(parser, GridActionParser):
+        return Actions(slots=1, height=1, width=size - 1, is_grid=False)
+    slots, height, width = shape
+    return Actions(
+        slots=slots, height=height, width=width, buttons=size - 1 - slots * height * width
+    )
