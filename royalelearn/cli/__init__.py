@@ -1,0 +1,28 @@
+"""The command line: arguments in, text out. Commands import what they need, so help is quick."""
+
+import sys
+
+import typer
+
+from royalelearn.cli import inspecting, playing, training
+from royalelearn.errors import Refusal, printable
+
+__all__ = ["app", "main"]
+
+app = typer.Typer(
+    help="Train Clash Royale bots by self-play.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for commands in (training.app, playing.app, inspecting.app):
+    app.add_typer(commands)
+
+
+def main() -> None:
+    try:
+        app(prog_name="royalelearn")
+    except Refusal as refusal:
+        typer.echo(printable(str(refusal)), err=True)
+        sys.exit(2)

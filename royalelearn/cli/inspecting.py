@@ -1,0 +1,98 @@
+"""Commands that only look."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+from royalelearn.cli import options as o
+
+app = Typer()
+
+Stored = Annotated[Path, Argument(help="A run, for its newest checkpoint, or one checkpoint.")]
+
+
+@app.command()
+def config(
+    config: o.ConfigFile = None,
+    profile: o.Profile = None,
+    sets: o.Sets = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Print every setting, as a file that --config takes."""
+    import tomli_w
+
+    from royalelearn.config import nested
+
+    tables = nested(o.config(config, profile, o.changes(sets)))
+    return o.show_json(tables) if as_json else o.show(tomli_w.dumps(tables))
+
+
+@app.command("diff-state")
+def diff_state(a: Stored, b: Stored, as_json: o.AsJson = False) -> None:
+    """List what differs between two states. Exits with 0 if nothing does, and otherwise 1."""
+    from royalelearn.difference import diff
+    from royalelearn.run import folders, sealed
+
+    changes = diff(*(sealed.read(folders.locate(folder))[1] for folder in (a, b)))
+    if as_json:
+        o.show_json({"equal": not changes, "changes": list(changes)})
+    else:
+        o.show(repr(changes))
+    raise Exit(1 if changes else 0)
+
+
+@app.command()
+def identity(
+    config: o.ConfigFile = None,
+    profile: o.Profile = None,
+    run: Annotated[
+        Path | None, Option("--run", "--checkpoint", help="Read a stored one instead.")
+    ] = None,
+    sets: o.Sets = None,
+    imports: o.Imports = None,
+) -> None:
+    """Print the identity and run id of a config or a run."""
+    from royalelearn.run import checkpoint, create, identity
+
+    o.find_user_code(run)
+    if run:
+        state = checkpoint.load(run, imports or ())
+    else:
+        state = create.init(o.config(config, profile, o.changes(sets)), imports or ())
+    o.show_json({"run_id": identity.run_id(state), "identity": identity.identity(state)})
+
+
+@app.command()
+def rate(run: o.RunFolder, imports: o.Imports = None, as_json: o.AsJson = False) -> None:
+    """Print a run's leaderboard, with 95% intervals."""
+    from royalelearn.run import checkpoint, standings
+
+    o.find_user_code(run)
+    state = checkpoint.load(run, imports or ())
+    board, circles = standings.leaderboard(state), state.ladder.ratings.non_transitivity
+    if as_json:
+        return o.show_json(
+            {"players": [each._asdict() for each in board], "non_transitivity": circles}
+        )
+    for cells in (standings.HEADS, *(each.cells() for each in board)):
+        o.show("{:<22}{:<10}{:>6}{:>22}{:>24}".format(*cells))
+    if not board:
+        o.show("No gate has ended yet, so nobody has a rating.")
+    return None if circles is None else o.show(f"non-transitivity {circles:.3f}")
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], Option("--run", help="A run folder. Repeat it to compare runs.")],
+    out: Annotated[Path, Option(help="The page to write.")] = Path("report.html"),
+    imports: o.Imports = None,
+) -> None:
+    """Write one HTML page of a run's ratings, curves, cards and alarms."""
+    from royalelearn.run import files, page
+
+    o.find_user_code(*runs)
+    text = page.report(runs, imports or ())
+    with files.writing(out):
+        out.write_text(text, encoding="utf-8")
+    o.show(f"Written to {out}")

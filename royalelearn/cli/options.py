@@ -1,0 +1,85 @@
+"""Options that several commands share, and what they come to."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from royalelearn.errors import Refusal, printable
+
+if TYPE_CHECKING:
+    from royalelearn.config import Config
+
+ConfigFile = Annotated[Path | None, Option("--config", help="A TOML or JSON file of settings.")]
+Profile = Annotated[
+    str | None, Option("--profile", help="default, smoke, laptop, workstation or many_core.")
+]
+Sets = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. Repeatable.")
+]
+Imports = Annotated[
+    list[str] | None,
+    Option(
+        "--import", metavar="MODULE", help="Let stored files use this module of yours. Repeatable."
+    ),
+]
+Workers = Annotated[int | None, Option(min=1, help="Worker processes. One a core by default.")]
+Device = Annotated[str | None, Option(help="Where the update runs: cpu, cuda or auto.")]
+RunName = Annotated[str | None, Option(help="The start of the run folder's name.")]
+RunsDir = Annotated[str | None, Option(help="Where run folders are made.")]
+RunFolder = Annotated[Path, Option("--run", help="A run folder.")]
+UntilTimesteps = Annotated[int | None, Option(min=0, help="Stop at this total of timesteps.")]
+UntilIterations = Annotated[int | None, Option(min=0, help="Stop at this total of iterations.")]
+Minutes = Annotated[float | None, Option(min=0, help="Stop this long after starting.")]
+AllowDirty = Annotated[
+    bool, Option("--allow-dirty", help="Go on although code has new uncommitted changes.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def changes(sets: Sequence[str] | None, workers: int | None = None, **named: Any) -> dict[str, Any]:
+    from royalelearn.config.reading import assignments
+
+    given = named | {"rollout.workers": workers}
+    return assignments(sets or ()) | {
+        key: value for key, value in given.items() if value is not None
+    }
+
+
+def config(file: Path | None, profile: str | None, changed: dict[str, Any]) -> "Config":
+    from royalelearn import config
+
+    if file and profile:
+        raise Refusal('Give --config or --profile. A file names its own with profile = "NAME".')
+    return config.override(
+        config.load(file) if file else config.profile(profile or "default"), changed
+    )
+
+
+def find_user_code(*stored: Path | str | None) -> None:
+    """Look for users' modules in the current folder, unless it is part of what was stored."""
+    here = Path.cwd()
+    inside = any(
+        (folder / name).exists()
+        for folder in (here, *here.parents)
+        for name in ("identity.json", "tree.json")
+    )
+    inside |= any(here.is_relative_to(Path(folder).resolve()) for folder in stored if folder)
+    sys.path[:] = (
+        [entry for entry in sys.path if entry not in ("", str(here))]
+        if inside
+        else [*sys.path, str(here)]
+    )
+
+
+def show(text: object) -> None:
+    typer.echo(printable(str(text)))
+
+
+def show_json(value: Any) -> None:
+    import msgspec
+
+    typer.echo(msgspec.json.format(msgspec.json.encode(value, enc_hook=dict)))

@@ -1,0 +1,146 @@
+"""Commands that play bots, or hand them on. None of them changes a run."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+from royalelearn.cli import options as o
+
+if TYPE_CHECKING:
+    from royalelearn.batch import Episode
+    from royalelearn.run.contests import Venue
+
+app = Typer()
+
+Player = Annotated[
+    str, Argument(help="A run, checkpoint, snapshot or exported bot, or scripted:NAME.")
+]
+Seed = Annotated[int, Option(min=0, max=2**53, help="Which battles are dealt.")]
+Page = Annotated[Path, Option(help="The replay page to write.")]
+Viser = Annotated[bool, Option("--viser", help="Also stream it to royaleviser, at game speed.")]
+
+
+@app.command("eval")
+def evaluate(
+    a: Player,
+    b: Player,
+    games: Annotated[int, Option(min=1, max=1_000_000, help="Rounded up to pairs.")] = 200,
+    seed: Seed = 0,
+    sets: o.Sets = None,
+    workers: o.Workers = None,
+    imports: o.Imports = None,
+    as_json: o.AsJson = False,
+) -> None:
+    """Score A against B, from both seats."""
+    from royalelearn.run import contests
+
+    o.find_user_code(a, b)
+    changes = o.changes(sets, workers)
+    result = contests.evaluate(contests.venue([a, b], changes, imports or ()), a, b, games, seed)
+    if as_json:
+        return o.show_json({"a": a, "b": b, **result._asdict()})
+    return o.show(
+        f"{a} against {b}\n"
+        f"score {result.score:.3f}, 95% interval {result.low:.3f} to {result.high:.3f}\n"
+        f"{result.games} games: {result.wins} won, {result.draws} drawn, {result.losses} lost\n"
+        f"as blue {result.as_blue:.3f}, as red {result.as_red:.3f}"
+    )
+
+
+@app.command()
+def gate(
+    run: o.RunFolder,
+    candidate: Annotated[str, Option(help="Its name, like snap:v3, or its digest.")],
+    workers: o.Workers = None,
+    imports: o.Imports = None,
+) -> None:
+    """Play the games of a gate again. Exits with 1 if they lead to another verdict."""
+    from royalelearn.run import contests
+
+    o.find_user_code(run)
+    recorded, again = contests.replay_gate(run, candidate, o.changes(None, workers), imports or ())
+    for label, decision in (("recorded", recorded), ("played again", again)):
+        if decision is None:
+            o.show(f"{label}: the same games no longer decide it")
+            continue
+        duel = (
+            " Score against the champion {:.3f} ({:.3f} to {:.3f}).".format(*decision.score)
+            if decision.score
+            else ""
+        )
+        o.show(
+            f"{label}: {decision.verdict} after {2 * len(decision.pairs)} games: "
+            f"{decision.reason}.{duel}"
+        )
+    raise Exit(0 if again and again.verdict == recorded.verdict else 1)
+
+
+@app.command()
+def play(
+    checkpoint: Annotated[str, Option("--checkpoint", "--run", help="The bot, which plays blue.")],
+    opponent: Annotated[str, Option(help="A script's name, or another bot.")] = "tactician",
+    seed: Seed = 0,
+    out: Page = Path("battle.html"),
+    viser: Viser = False,
+    sets: o.Sets = None,
+    imports: o.Imports = None,
+) -> None:
+    """Play one battle and write it as a replay page."""
+    from royalelearn.batch import SCRIPTED
+    from royalelearn.config.experiment import SCRIPTS
+    from royalelearn.run import contests
+
+    o.find_user_code(checkpoint, opponent)
+    players = checkpoint, SCRIPTED + opponent if opponent in SCRIPTS else opponent
+    venue = contests.venue(players, o.changes(sets) | {"rollout.executor": "inline"}, imports or ())
+    _show_battle(venue, *contests.play(venue, [(seed, players)]), out=out, viser=viser)
+
+
+@app.command()
+def replay(
+    run: o.RunFolder,
+    episode: Annotated[int, Option(min=0, help="The battle's ordinal, as in episodes.jsonl.")],
+    out: Page = Path("battle.html"),
+    viser: Viser = False,
+    imports: o.Imports = None,
+) -> None:
+    """Rebuild a battle of a run from its seed and actions."""
+    from royalelearn.run import contests
+
+    o.find_user_code(run)
+    _show_battle(*contests.recorded(run, episode, imports or ()), out=out, viser=viser)
+
+
+def _show_battle(venue: "Venue", episode: "Episode", *, out: Path, viser: bool) -> None:
+    from royalelearn.rollout import replay
+    from royalelearn.run import files
+
+    (blue, red), sides = episode.battle.players, episode.sides
+    title = f"{blue} {sides[0].crowns}-{sides[1].crowns} {red}"
+    env = venue.make_env()
+    with files.writing(out):
+        written = replay.write(replay.record(env, episode), out, title)
+    o.show(f"{title}\nVerified, and written to {' and '.join(map(str, written))}")
+    if viser:
+        with files.writing(Path("the viewer's port")):
+            viewer = replay.Viewer(env)
+        o.show(
+            "Streaming as soon as royaleviser attaches to {}:{}".format(*viewer.publisher.address)
+        )
+        viewer.show(episode)
+
+
+@app.command()
+def export(
+    source: Annotated[Path, Option("--checkpoint", "--run", help="A run, checkpoint or snapshot.")],
+    out: Annotated[Path, Option(help="The bot folder to write.")] = Path("bot"),
+    onnx: Annotated[bool, Option("--onnx", help="Also write bot.onnx.")] = False,
+    imports: o.Imports = None,
+) -> None:
+    """Write a small bot folder to share."""
+    from royalelearn.run import bots
+
+    o.find_user_code(source)
+    bots.export(bots.read_bot(source, imports or ()), out, onnx)
+    o.show(f"Written to {out}")

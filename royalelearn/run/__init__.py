@@ -1,0 +1,1 @@
+"""The shell around the kernels: the only code with files, clocks and signals."""

@@ -1,0 +1,65 @@
+"""Progress for people: a line for each iteration, and on a terminal a bar with an ETA."""
+
+from contextlib import AbstractContextManager
+
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskProgressColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
+
+from royalelearn.errors import printable
+from royalelearn.run import logs
+
+__all__ = ["Screen", "summary"]
+
+
+def summary(row: logs.Row) -> str:
+    parts = [
+        f"iteration {row['run/iteration']:>4}",
+        f"{row['run/cumulative_env_steps']:>10,} env steps",
+        f"{row['throughput/env_steps_per_second']:>5,.0f}/s",
+    ]
+    if "ladder/live_elo" in row:
+        elo, low, high = (row[f"ladder/live_elo{end}"] for end in ("", "_low", "_high"))
+        parts.append(f"elo {elo:.0f} [{low:.0f}, {high:.0f}]")
+    parts.append(f"champions {row['ladder/promotions']:.0f}")
+    if "ppo/kl@choice" in row:
+        parts.append(f"kl {row['ppo/kl@choice']:.3f}")
+    return "  ".join(parts)
+
+
+class Screen(AbstractContextManager["Screen"]):
+    """An `Observer` that prints."""
+
+    def __init__(self, verbose: bool = False) -> None:
+        self.verbose = verbose
+        self.console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TimeRemainingColumn()
+        self.bar = Progress(*columns, console=self.console, transient=True, refresh_per_second=2)
+        self.task = self.bar.add_task("", total=None)
+
+    def __enter__(self) -> "Screen":
+        if self.console.is_terminal and not self.console.is_jupyter:
+            self.bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.bar.live.is_started:
+            self.bar.stop()
+
+    def say(self, text: str) -> None:
+        if self.console.is_jupyter:
+            print(printable(text))
+        else:
+            self.console.print(printable(text))
+
+    def iteration(self, row: logs.Row, done: float | None) -> None:
+        self.say(summary(row))
+        if self.verbose:
+            self.say("\n".join(f"    {name:<40}{value}" for name, value in row.items()))
+        if done is not None:
+            self.bar.update(self.task, total=1, completed=done)

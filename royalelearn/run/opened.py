@@ -1,0 +1,53 @@
+"""A run that is open for training."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from royalelearn.config.runtime import Runtime
+from royalelearn.run import logs
+from royalelearn.run.folder import RunFolder
+from royalelearn.run.provenance import Origin
+from royalelearn.state import State
+
+__all__ = ["Observer", "Run", "Silent"]
+
+
+class Observer(Protocol):
+    """How a run speaks to whoever started it."""
+
+    def say(self, text: str) -> None: ...
+
+    def iteration(self, row: logs.Row, done: float | None) -> None:
+        """`done` is the share of the way to the nearest limit, if there is one."""
+
+
+class Silent:
+    def say(self, text: str) -> None:
+        pass
+
+    def iteration(self, row: logs.Row, done: float | None) -> None:
+        pass
+
+
+@dataclass
+class Run:
+    folder: RunFolder
+    state: State
+    """The last finished iteration, with any settings changed since."""
+    runtime: Runtime
+    origin: Origin
+    device: str
+    observer: Observer
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    """Changed settings that no iteration has used yet."""
+
+    def __post_init__(self) -> None:
+        self.saved_iteration, self.saved_at = self.state.counters.iteration, time.monotonic()
+
+    def save(self, rotates: bool = False) -> None:
+        """Only an iteration is ever saved, so an amended state is not until it has a row."""
+        if self.state.counters.iteration > self.saved_iteration:
+            self.folder.save(self.state, self.runtime, self.origin, rotates)
+            self.saved_iteration, self.saved_at = self.state.counters.iteration, time.monotonic()

@@ -1,0 +1,166 @@
+"""Where metrics go besides `metrics.jsonl`. No sink can stop or change a run."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Protocol
+from uuid import UUID, uuid4
+
+from royalelearn.batch import Batch, Episode
+from royalelearn.config import Config, settings
+from royalelearn.errors import needs_extra
+from royalelearn.rollout import envs
+from royalelearn.rollout.replay import Viewer
+from royalelearn.run import files, logs
+from royalelearn.run.opened import Run
+
+__all__ = ["Sink", "Sinks"]
+
+_X_AXIS = "run/cumulative_env_steps"
+
+
+class Sink(Protocol):
+    def write(self, row: logs.Row, batch: Batch) -> None:
+        """Take one iteration's metrics row, and the batch that it describes."""
+
+    def close(self) -> None: ...
+
+
+class Sinks(AbstractContextManager["Sinks"]):
+    """A run's sinks. Their failures are counted, and the first of each is told."""
+
+    def __init__(self, run: Run) -> None:
+        self.say, self.failures = run.observer.say, 0
+        self._told: set[str] = set()
+        self._sinks: list[Sink] = list(run.runtime.code.sinks)
+        config = run.runtime.sinks
+        watched = config.viser or bool(os.environ.get("ROYALEVISER", "").strip())
+        wanted: dict[Callable[[Run], Sink], bool] = {
+            TensorBoard: config.tensorboard,
+            WeightsAndBiases: config.wandb,
+            Viser: watched,
+        }
+        for kind in filter(wanted.get, wanted):
+            with self._guard(kind):
+                self._sinks.append(kind(run))
+
+    @contextmanager
+    def _guard(self, kind: Any) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.failures += 1
+            if kind.__name__ not in self._told:
+                self._told.add(kind.__name__)
+                self.say(f"The sink {kind.__name__} failed, and the run goes on: {error}")
+
+    def write(self, row: logs.Row, batch: Batch) -> None:
+        for sink in self._sinks:
+            with self._guard(type(sink)):
+                sink.write(dict(row), batch)
+
+    def __exit__(self, *_: object) -> None:
+        for sink in self._sinks:
+            with self._guard(type(sink)):
+                sink.close()
+
+
+def _numbers(row: logs.Row) -> dict[str, float]:
+    return {name: value for name, value in row.items() if not isinstance(value, str)}
+
+
+class TensorBoard:
+    def __init__(self, run: Run) -> None:
+        with needs_extra("tensorboard"):
+            from torch.utils.tensorboard import SummaryWriter
+
+        # Points beyond the checkpoint are hidden, so that a resume continues one curve.
+        later = run.state.counters.env_steps + 1
+        self.writer: Any = SummaryWriter(str(run.folder.path / "tensorboard"), purge_step=later)
+
+    def write(self, row: logs.Row, batch: Batch) -> None:
+        for name, value in _numbers(row).items():
+            self.writer.add_scalar(name, value, row[_X_AXIS])
+
+    def close(self) -> None:
+        self.writer.close()
+
+
+class WeightsAndBiases:
+    def __init__(self, run: Run) -> None:
+        with needs_extra("wandb"):
+            import wandb
+
+        config, id_file = run.runtime.sinks, run.folder.path / "wandb-id"
+        if not id_file.exists():
+            files.replace(id_file, uuid4().hex.encode())
+        self.run = wandb.init(
+            id=UUID(files.read(id_file, 100).decode()).hex,
+            resume="allow",
+            project=config.wandb_project,
+            group=config.wandb_group or None,
+            name=config.wandb_name or run.folder.path.name,
+            dir=run.folder.path,
+            config=settings(Config(experiment=run.state.config)),
+        )
+        self.run.define_metric("*", step_metric=_X_AXIS)
+
+    def write(self, row: logs.Row, batch: Batch) -> None:
+        # W&B drops a step that it already has, as after a kill.
+        self.run.log(_numbers(row), step=row["run/iteration"], commit=True)
+
+    def close(self) -> None:
+        self.run.finish()
+
+
+class Viser:
+    """royaleviser's learning panel, and the newest battle replayed on a thread and env apart."""
+
+    _ROWS = (
+        ("iteration", "run/iteration"),
+        ("policy_loss", "ppo/policy_loss@choice"),
+        ("value_loss", "ppo/value_loss@row"),
+        ("entropy", "policy/entropy_tile@play"),
+        ("kl", "ppo/kl@choice"),
+        ("clip_frac", "ppo/clip_fraction@choice"),
+        ("explained_var", "ppo/explained_variance@row"),
+        ("grad_norm", "ppo/grad_norm"),
+        ("learning_rate", "ppo/learning_rate"),
+        ("env_steps_per_s", "throughput/env_steps_per_second"),
+        ("engine_ticks_per_s", "throughput/ticks_per_second"),
+        ("episode_ticks", "env/episode_ticks@battle"),
+        ("elo", "ladder/live_elo"),
+    )
+
+    def __init__(self, run: Run) -> None:
+        with needs_extra("viser"):
+            from royaleviser import model, sources
+
+        state, self.name, self.status = run.state, run.folder.path.name, model.Learning
+        self.viewer = Viewer(
+            envs.make_env(state.config.env, run.runtime.code.build_env, state.layout.cards)
+        )
+        host, port = self.viewer.publisher.address
+        self.panel = sources.LearningPublisher(host, port + 1)
+        self.newest: Episode | None = None
+        self.thread = threading.Thread(target=self._stream, daemon=True)
+        self.thread.start()
+
+    def _stream(self) -> None:
+        while not self.viewer.stop.wait(0.2):
+            if self.newest and self.viewer.publisher.attached:
+                self.viewer.show(self.newest)
+
+    def write(self, row: logs.Row, batch: Batch) -> None:
+        self.newest = batch.episodes[0]
+        fields: dict[str, Any] = {field: row.get(metric) for field, metric in self._ROWS}
+        self.panel.publish(
+            self.status(run=self.name, pool_size=int(row["ladder/pool_size"]), **fields)
+        )
+
+    def close(self) -> None:
+        self.viewer.stop.set()
+        self.thread.join()
+        self.viewer.publisher.close()
+        self.panel.close()

@@ -1,0 +1,65 @@
+"""Opening a new run."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from royalelearn.config import geometry, sizing
+from royalelearn.config.runtime import Config, Runtime
+from royalelearn.errors import Refusal
+from royalelearn.run import commands, create, devices, identity, provenance, trust
+from royalelearn.run.folder import RunFolder
+from royalelearn.run.opened import Observer, Run, Silent
+from royalelearn.state import State
+
+__all__ = ["default_folder", "introduce", "refuse_held", "start"]
+
+
+@contextmanager
+def start(
+    config: Config,
+    observer: Observer | None = None,
+    imports: Collection[str] = (),
+    path: Path | None = None,
+    state: State | None = None,
+) -> Iterator[Run]:
+    """Create a run and hold it. `path` replaces its usual folder, and `state` a fresh state."""
+    runtime, observer = config.runtime, observer or Silent()
+    state = state or create.init(config, imports)
+    device, origin = introduce(state, runtime, observer)
+    with RunFolder(path or default_folder(state, runtime)) as folder:
+        refuse_held(folder, state, runtime)
+        folder.save(state, runtime, origin)
+        observer.say(f"Training in {folder.path}")
+        yield Run(folder, state, runtime, origin, device, observer)
+
+
+def default_folder(state: State, runtime: Runtime) -> Path:
+    return Path(runtime.runs_dir).expanduser() / f"{runtime.run_name}-{identity.run_id(state)}"
+
+
+def refuse_held(folder: RunFolder, state: State, runtime: Runtime) -> None:
+    if folder.holds_a_run:
+        raise Refusal(
+            f"{folder.path} already holds a run. Start another with --run-name NAME, "
+            "or go on with\n"
+            f"  {commands.resume(folder.path, state, runtime)}"
+        )
+
+
+def introduce(state: State, runtime: Runtime, observer: Observer) -> tuple[str, provenance.Origin]:
+    """Settle the device, and say whatever is unusual about how this run will go."""
+    device, why_not = devices.choose(runtime)
+    shape, layout = geometry(Config(experiment=state.config, runtime=runtime)), state.layout
+    if why_not:
+        observer.say(why_not)
+    if layout.engine.startswith("MockEngine"):
+        observer.say("This env runs on MockEngine, which is not the game. Use engine=RustEngine().")
+    if not layout.skips_builds:
+        observer.say("This env's observation is built at forced decisions too, which is slower.")
+    if (idle := sizing.workers(runtime) - shape.tables) > 0:
+        observer.say(f"{idle} workers would have no table. Raise rollout.battles to use them.")
+    uncommitted = provenance.uncommitted(trust.modules(state))
+    return device, provenance.Origin(
+        platform=provenance.this_platform(device), uncommitted=uncommitted
+    )

@@ -1,0 +1,58 @@
+"""Nothing stored can run code: a name in a file is used only if the user has named its module."""
+
+from collections.abc import Collection
+
+from msgspec import structs
+
+from royalelearn.batch import SCRIPTED
+from royalelearn.config.experiment import Experiment
+from royalelearn.errors import refuse_if
+from royalelearn.state import SavedBot, State
+
+__all__ = ["modules", "refuse_unnamed"]
+
+
+type _Stored = Experiment | State | SavedBot | list[str]
+
+
+def _names(stored: _Stored) -> list[str]:
+    if isinstance(stored, list):
+        return stored
+    if isinstance(stored, SavedBot):
+        return [*stored.env.code_names, stored.actor.net.kind]
+    if isinstance(stored, Experiment):
+        ladder = stored.ladder
+        scripts = [*ladder.scripted_opponents, *ladder.anchors, *ladder.probe_opponents]
+        return [*stored.env.code_names, stored.net.kind, *structs.astuple(stored.parts), *scripts]
+    members, players = list(stored.ladder.pool), []
+    if gate := stored.ladder.gate:
+        members.append(gate.candidate)
+        players += [*gate.terms.anchors, *gate.terms.rivals, gate.terms.champion or ""]
+    players += [member.name for member in members]
+    actors = [stored.learner.teacher, *(member.actor for member in members)]
+    return [
+        *_names(stored.config),
+        *(actor.net.kind for actor in actors if actor),
+        *(name.removeprefix(SCRIPTED) for name in players if name.startswith(SCRIPTED)),
+    ]
+
+
+def modules(stored: _Stored) -> list[str]:
+    """The modules that using this state or bot would import."""
+    return sorted({name.partition(":")[0] for name in _names(stored) if ":" in name})
+
+
+def refuse_unnamed(stored: _Stored, imports: Collection[str], source: object) -> None:
+    allowed = [imports] if isinstance(imports, str) else imports
+    unnamed = [module for module in modules(stored) if module not in allowed]
+    refuse_if(
+        sorted(
+            {
+                repr(name)
+                for name in _names(stored)
+                if ":" in name and name.partition(":")[0] in unnamed
+            }
+        ),
+        f"{source} asks to run code that you have not named",
+        "If you trust it, name each module with --import MODULE, or imports=[...] in Python.",
+    )

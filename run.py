@@ -1,0 +1,52 @@
+"""Install royalelearn beside this file if need be, and run it. Any Python 3.8+ can start this.
+
+python run.py train       any royalelearn command
+python run.py test        the tests, with any pytest arguments
+python run.py tool ruff   any other program of the development environment
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+
+
+def program(environment, name):
+    if os.name == "nt":
+        return str(HERE / environment / "Scripts" / f"{name}.exe")
+    return str(HERE / environment / "bin" / name)
+
+
+def install(for_development):
+    """uv goes into a folder of its own. It finds or fetches Python 3.12 and fills `.venv`."""
+    if not Path(program(".uv", "uv")).exists():
+        venv.create(HERE / ".uv", with_pip=True, clear=True)
+        subprocess.check_call([program(".uv", "python"), "-m", "pip", "install", "-q", "uv"])
+    first_time = not Path(program(".venv", "royalelearn")).exists()
+    command = [program(".uv", "uv"), "sync", "--inexact", "--compile-bytecode"]
+    command += ["--all-extras"] if for_development else ["--no-dev"]
+    environment = {k: v for k, v in os.environ.items() if k != "VIRTUAL_ENV"}
+    subprocess.check_call(command + ([] if first_time else ["-q"]), cwd=HERE, env=environment)
+
+
+def main(arguments):
+    if arguments[:1] == ["test"]:
+        os.chdir(HERE)
+        name, *rest = "pytest", *arguments[1:]
+    else:
+        name, *rest = arguments[1:] if arguments[:1] == ["tool"] else ["royalelearn", *arguments]
+        os.environ["ROYALELEARN_COMMAND"] = f"python {sys.argv[0]}"
+    install(for_development=name != "royalelearn")
+    command = [program(".venv", name), *rest]
+    if os.name != "nt":
+        os.execv(command[0], command)
+    signal.signal(signal.SIGINT, lambda *_: None)  # the child hears Ctrl-C too, and saves
+    return subprocess.call(command)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
