@@ -73,6 +73,9 @@ class Node(Struct, frozen=True, eq=False, forbid_unknown_fields=True):
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and digest(other) == digest(self)
 
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
     def __hash__(self) -> int:
         return hash(digest(self))
 

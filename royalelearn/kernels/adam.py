@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 import numpy as np
-import torch
 
+from royalelearn.nets.ops import Tensor
 from royalelearn.state import Adam
 from royalelearn.tree import Array, FrozenMap
 
@@ -17,13 +17,13 @@ def init(weights: Mapping[str, Array]) -> Adam:
 
 
 def direction(
-    gradient: torch.Tensor,
-    mean: torch.Tensor,
-    square: torch.Tensor,
+    gradient: Tensor,
+    mean: Tensor,
+    square: Tensor,
     steps: int,
     betas: tuple[float, float],
     eps: float,
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
     """The way down at step number `steps`, counted from 1, and the two new moments.
 
     m = b1 m + (1 - b1) g and v = b2 v + (1 - b2) g**2. The direction is m / (sqrt(v) + eps), with

@@ -37,7 +37,7 @@ ALARMS = {
         halts=True,
     ),
     "first_ratio": Alarm(
-        "ppo/first_ratio_error@row", lambda error: error > 1e-3, 1,
+        "ppo/first_ratio_error@row", lambda error: not error < 1e-3, 1,
         "the update does not find the probabilities that the battles were played with",
         "Check your network for dropout, batch statistics or other state.",
         halts=True,

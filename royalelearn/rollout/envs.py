@@ -48,8 +48,9 @@ def make_env(
     )
     if config.factory and not function and (config.unnamed_parts or not config.obs_builder):
         raise Refusal(
-            f"{', '.join(config.unnamed_parts) or 'This env'} came from Python code, which no file can hold. "
-            "Pass its function again, as build_env to Learner, load_bot or config.Code."
+            f"{', '.join(config.unnamed_parts) or 'This env'} came from Python code, which "
+            "no file can hold. Pass its function again, as build_env to Learner, load_bot or "
+            "config.Code."
         )
     if function:
         env = function()

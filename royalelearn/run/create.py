@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
+from royalelearn import names
 from royalelearn.batch import Actor
 from royalelearn.config import keys, sizing
 from royalelearn.config.experiment import UNNAMED, BotFile, Experiment
@@ -34,6 +35,8 @@ def settle(
         ),
         "Cannot use alarms.ignore",
     )
+    for name in filter(None, astuple(experiment.parts)):
+        names.resolve(name)
     env = envs.make_env(experiment.env, code.build_env, cards)
     layout, ladder = probe.describe(env), experiment.ladder
     for name in {*ladder.scripted_opponents, *ladder.anchors, *ladder.probe_opponents}:

@@ -103,10 +103,10 @@ class Learner:
         self._changes = changes | dict(settings or {})
         config = override(Config(), self._changes, "Learner's keywords")
         self._code = Code(build_env=build_env, opponents=opponents)
-        self._config = replace(config, runtime=replace(config.runtime, code=self._code))
+        self.config = replace(config, runtime=replace(config.runtime, code=self._code))
         # The script that holds `build_env` is edited between runs. What its env does is checked.
         self._consent = Consent(
-            imports=[*imports, *trust.modules(self._config.experiment)],
+            imports=[*imports, *trust.modules(self.config.experiment)],
             dirty=True,
             drift=allow_identity_drift,
         )
@@ -130,7 +130,7 @@ class Learner:
             if saved:
                 opening = resume(self.save_dir, self._changes, screen, self._consent, self._code)
             else:
-                opening = start(self._config, screen, self._consent.imports, self.save_dir)
+                opening = start(self.config, screen, self._consent.imports, self.save_dir)
             with opening as run:
                 self._may_resume = True
                 limits = [

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from html import escape
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -23,7 +24,7 @@ img { max-width: 100% } p { color: #555; margin: 0 0 .5em } h2, h3 { margin: 1.4
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .15em 1.5em .15em 0; text-align: left; border-bottom: 1px solid #ddd }
 </style>"""
-_STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+_STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 
 
 def report(runs: Sequence[Path], imports: Collection[str] = ()) -> str:

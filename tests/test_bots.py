@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+import royalegym as rg
+from msgspec.structs import replace
+
+import royalelearn as rl
+from royalelearn import packed
+from royalelearn.layout import MASK
+from royalelearn.rollout.bot import Bot
+from royalelearn.run import bots
+from tests.support import advance, play, smoke, smoke_batch, smoke_state
+from tests.test_envs import CASES
+
+
+def singles(batch, layout):
+    obs = packed.unpack(batch.rows.obs, layout)
+    return [{key: value[at] for key, value in obs.items()} for at in range(len(batch.rows))]
+
+
+def test_an_exported_bot_plays_with_the_trainers_own_probabilities(invoke, run):
+    invoke("export", "--run", run, "--out", "bot")
+    bot, rows = rl.load_bot("bot"), smoke_batch(12).rows
+    found = [
+        bot.probabilities(obs)[action]
+        for obs, action in zip(singles(smoke_batch(12), bot.saved.layout), rows.action, strict=True)
+    ]
+    assert np.log(found) == pytest.approx(rows.log_prob, abs=1e-5)
+    assert "Open it with load_bot" in invoke("resume", "--checkpoint", "bot", code=2)
+
+
+def test_a_bot_works_in_royalegyms_tools(pristine_run):
+    bot = rl.load_bot(pristine_run)
+    assert rg.evaluate(bot, rg.NoopOpponent(), bot.make_env, games=2).score_rate == 1
+    assert rg.play_battle(bot.make_env(), "noop", lambda obs: bot(obs)).winner == rg.Winner.RED
+    with pytest.raises(rl.Refusal, match=r"(?s)'units' is absent.*bot\.make_env"):
+        rg.play_battle(rg.make_env(), bot)
+
+
+def test_a_greedy_bot_takes_its_likeliest_option():
+    state = rl.with_value(
+        smoke_state(0), "learner.weights.plan_worth", np.ones((8, 1), np.float32) * 9
+    )
+    bot = Bot(bots.bot_of(state), greedy=True)
+    for obs in singles(smoke_batch(0), state.layout):
+        planes = bot.probabilities(obs)[1:].reshape(4, -1)
+        slot = planes.sum(1).argmax()
+        assert bot(obs) == 1 + slot * 576 + planes[slot].argmax()
+
+
+def test_a_bot_that_stacks_frames_plays_as_in_training_and_notices_a_new_battle():
+    state = rl.init(smoke({"obs.frame_stack": 3, "ladder.mix": {"pool": 0, "scripted": 0}}))
+    batch, bot = play(state), Bot(bots.bot_of(state))
+    seen, choose = [], bot._policy.choose
+
+    def watched(frames, uniforms):
+        seen.append(bot._policy.probabilities(frames)[0])
+        return choose(frames, uniforms)
+
+    bot._policy.choose = watched
+    for obs in singles(batch, state.layout):  # one seat after another, with nothing between
+        bot(obs)
+    assert np.log(np.array(seen)[np.arange(len(seen)), batch.rows.action]) == pytest.approx(
+        batch.rows.log_prob, abs=1e-5
+    )
+
+
+def test_a_bot_keeps_its_own_numbering_of_cards_or_refuses():
+    saved = bots.bot_of(smoke_state(0))
+    turned = rl.with_value(saved, "layout.cards", saved.layout.cards[::-1])
+    hands = [Bot(each).make_env().reset(seed=0)[0]["blue"]["hand"] for each in (saved, turned)]
+    assert [saved.layout.cards[n - 1] for n in hands[0]] == [
+        turned.layout.cards[n - 1] for n in hands[1]
+    ]
+    with pytest.raises(rl.Refusal, match="numbers its cards otherwise"):
+        Bot(
+            replace(
+                turned, env=rl.with_value(saved.env, "obs_builder", {"name": "SpatialObsBuilder"})
+            )
+        ).make_env()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        "random decks",
+        "evolutions, heroes and buttons",
+        "every spatial option",
+        "entity list",
+        "residual",
+        "flat parser",
+        "user builder",
+        "user network",
+    ],
+)
+def test_an_onnx_model_agrees_under_onnxruntime(tmp_path, name):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    state = advance(rl.init(smoke(CASES[name] | {"ppo.learning_rate": 0.02})), 2)
+    bots.export(bots.bot_of(state), tmp_path, onnx=True)
+    bot, session = (
+        rl.load_bot(tmp_path, imports=["tests.parts"]),
+        onnxruntime.InferenceSession(tmp_path / "bot.onnx"),
+    )
+    depth, needed = state.config.obs.frame_stack, [each.name for each in session.get_inputs()]
+    for obs in singles(play(state), state.layout)[::3]:
+        inputs = {key: np.stack([obs[key]] * (1 if key == MASK else depth)) for key in needed}
+        assert np.allclose(
+            session.run(None, inputs)[0][0], bot.probabilities(obs), atol=1e-5, rtol=1e-3
+        )

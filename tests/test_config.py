@@ -1,0 +1,200 @@
+import json
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import royalelearn as rl
+from royalelearn import config
+from royalelearn.config.profiles import PROFILES
+from royalelearn.config.reading import assignments
+from royalelearn.tree import flatten
+from tests.support import ROOT, smoke
+
+CLEAN = 'run_name = "a"\n[rollout]\nbattles = 1000\n[ppo]\nlearning_rate = 1.0\n'
+
+
+def loaded(tmp_path, data, name="config.toml"):
+    (tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
+    return config.load(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("1000", "1e3"),
+        CLEAN.replace("1000", "1_000"),
+        CLEAN.replace("1.0", "1"),
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, text):
+    assert loaded(tmp_path, text) == loaded(tmp_path, CLEAN)
+
+
+def test_json_with_dotted_keys_is_the_same_as_toml(tmp_path):
+    values = {"run_name": "a", "rollout.battles": 1e3, "ppo": {"learning_rate": 1}}
+    assert loaded(tmp_path, json.dumps(values), "c.JSON") == loaded(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "cause"),
+    [
+        ("c.toml", CLEAN.encode("utf-16"), "not UTF-8"),
+        ("c.toml", "a = ", "Invalid value"),
+        ("c.toml", "#" * 1_000_001, "limit"),
+        ("c.json", "[" * 100_000, "recursion"),
+        ("c.json", "[]", "table of settings"),
+        ("c.json", '{"master_seed": 1, "master_seed": 2}', "given twice"),
+        ("c.json", '{"ppo.clip_range": NaN}', "finite"),
+        ("c.toml", 'profile = "laptpo"', "did you mean 'laptop'"),
+        ("c.toml", 'run_name = "../elsewhere"', "run_name cannot be"),
+        ("c.toml", "rollout.battles = 1.5", "rollout.battles cannot be 1.5"),
+        ("c.toml", 'env.deck = ["Knight"]', "8 card names"),
+        ("c.toml", 'env = {factory = "a:b", decision_ms = 250}', "no other env key"),
+        ("c.toml", "ppo.gamma = 1.01", "above 1"),
+        ("c.toml", 'ppo.gamma = {kind = "piecewise", points = [[5, 1], [1, 0]]}', "rising order"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_file_is_refused_with_the_cause(tmp_path, name, data, cause):
+    with pytest.raises(rl.Refusal, match=cause):
+        loaded(tmp_path, data, name)
+
+
+def test_all_problems_are_listed_at_once_with_the_nearest_names(tmp_path):
+    with pytest.raises(rl.Refusal) as refusal:
+        loaded(tmp_path, 'master_sed = 1\nppo.epochs = 0\nladder.anchors = ["patent"]')
+    for part in ("did you mean 'master_seed'", "ppo.epochs cannot be 0", "did you mean 'patient'"):
+        assert part in str(refusal.value)
+
+
+def test_card_names_may_be_typed_as_the_game_shows_them():
+    typed = [
+        "mini P.E.K.K.A",
+        "Archers",
+        "the log",
+        "HOG RIDER",
+        "Ice Golem",
+        "x-bow",
+        "Guards",
+        "elixir collector",
+    ]
+    exact = (
+        "MiniPekka",
+        "Archer",
+        "Log",
+        "HogRider",
+        "IceGolemite",
+        "Xbow",
+        "SkeletonWarriors",
+        "Elixir Collector",
+    )
+    assert rl.init(smoke({"env.deck": typed})).config.env.deck == exact
+    with pytest.raises(rl.Refusal, match=r"(?s)did you mean 'Knight'.*did you mean 'Fireball'"):
+        rl.init(smoke({"env.deck": ["Knigt", "Firebal", *typed[2:]]}))
+    with pytest.raises(rl.Refusal, match="Archer is in a deck twice"):
+        rl.init(smoke({"env.deck": ["archer", *typed[1:]]}))
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("1e6", 1e6),
+        ("true", True),
+        ("False", False),
+        ("random", "random"),
+        ('["a", "b"]', ["a", "b"]),
+        ("[a, b]", ["a", "b"]),
+        ("a,b", ["a", "b"]),
+        ("{a = 1}", {"a": 1}),
+        ("null", None),
+    ],
+)
+def test_set_reads_values_as_shells_pass_them(text, value):
+    assert assignments([f"key={text}"]) == {"key": value}
+
+
+values = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text(max_size=8)
+    | st.sampled_from(["auto", "linear", "random"]),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(
+            st.sampled_from(["kind", "name", "args", "points", "path", "x"]), inner, max_size=3
+        )
+    ),
+    max_leaves=6,
+)
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(sorted(config.settings(config.Config()))) | st.text(max_size=9), values
+        ),
+        max_size=12,
+    )
+)
+def test_fuzzed_settings_are_taken_whole_or_refused(pairs):
+    for key, value in pairs:
+        try:
+            taken = config.override(config.Config(), {key: value})
+        except rl.Refusal as refusal:
+            assert str(refusal).startswith("Cannot use")
+        else:
+            assert (
+                config.override(config.Config(), json.loads(json.dumps(config.nested(taken))))
+                == taken
+            )
+
+
+@pytest.mark.parametrize("name", PROFILES)
+@pytest.mark.parametrize("suffix", ["toml", "json"])
+def test_what_the_config_command_prints_reads_back(invoke, tmp_path, name, suffix):
+    printed = invoke("config", "--profile", name, *["--json"] * (suffix == "json"))
+    assert loaded(tmp_path, printed, f"c.{suffix}") == config.profile(name)
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "configs").iterdir()), ids=lambda path: path.name)
+def test_every_example_makes_a_state(path):
+    assert rl.init(config.load(path)).counters.iteration == 0
+
+
+def test_every_key_is_read_by_something():
+    source = "".join(
+        path.read_text()
+        for path in (ROOT / "royalelearn").rglob("*.py")
+        if path.parent.name != "config" or path.name == "sizing.py"
+    )
+    names = {path.rpartition(".")[2] for path in config.settings(config.Config())}
+    by_slot = {
+        "obs_builder",
+        "action_parser",
+        "reward_fn",
+        "termination_cond",
+        "truncation_cond",
+        "state_mutator",
+    }
+    assert [name for name in names - by_slot if not re.search(rf"\.{name}\b", source)] == []
+
+
+def test_geometry_counts_only_workers_that_have_a_table():
+    shape = config.geometry(
+        config.override(
+            config.profile(), {"rollout": {"battles": 20, "table_size": 8, "workers": 16}}
+        )
+    )
+    assert (shape.workers, shape.n_battles, shape.cycles) == (3, 20, 380)
+    assert (
+        "auto"
+        not in flatten(
+            rl.init(smoke({"rollout.battles": "auto", "ppo.threads": "auto"})).config
+        ).values()
+    )

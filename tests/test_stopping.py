@@ -1,0 +1,291 @@
+"""Stops, saves, failures and halts."""
+
+import os
+import random
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager, nullcontext, suppress
+
+import psutil
+import pytest
+from royalegym import RustEngine, load_trace, verify_trace
+
+import royalelearn as rl
+from royalelearn.rollout import envs
+from royalelearn.run import folders, logs, loop, sealed
+from tests.support import (
+    Notes,
+    cli,
+    command,
+    contents,
+    rows,
+    run_new,
+    smoke_state,
+    wait_for,
+)
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+
+
+class At(Notes):
+    """Does things after given iterations."""
+
+    def __init__(self, actions):
+        self.actions = actions
+
+    def iteration(self, row, done):
+        self.actions.get(row["run/iteration"], lambda: None)()
+
+
+def saved(run):
+    return [sealed.manifest(folder)["iteration"] for folder in folders.checkpoints(run)]
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda s: f"{s}\n".encode(),
+        lambda s: f'"{s.upper()}" \r\n'.encode(),
+        lambda s: f"{s}\r\n".encode("utf-16"),
+    ],
+)
+def test_letters_save_pause_and_stop(tmp_path, spell):
+    def write(letter):
+        return lambda: (tmp_path / "control").write_bytes(spell(letter))
+
+    def pause():
+        write("p")()
+        threading.Timer(0.6, lambda: paused_at.append(len(rows(tmp_path))) or write("p")()).start()
+
+    paused_at, observer = [], At({1: write("x"), 2: write("c"), 4: pause, 6: write("q")})
+    assert run_new(tmp_path, 99, observer=observer) == smoke_state(6)
+    assert (saved(tmp_path), paused_at) == ([0, 2, 4, 6], [4])
+    assert "not 'x'" in observer
+
+
+def test_timed_saves_rotate_beside_the_kept_ones(tmp_path):
+    state = run_new(
+        tmp_path, 11, {"checkpoint": {"every_env_steps": 720, "every_seconds": 1e-6, "keep": 3}}
+    )
+    assert saved(tmp_path) == [6, 8, 9, 10, 11]
+    assert state == smoke_state(11)
+
+
+def test_zero_turns_all_periodic_saves_off(tmp_path):
+    run_new(tmp_path, 4, {"checkpoint": {"every_env_steps": 0, "every_seconds": 1e-6}})
+    assert saved(tmp_path) == [0, 4]
+
+
+def test_a_failed_delete_is_counted_and_retried(tmp_path, monkeypatch):
+    def held_open(path, ignore_errors=False, rmtree=shutil.rmtree):
+        if not ignore_errors:
+            raise PermissionError
+        rmtree(path, ignore_errors)
+
+    observer = At(
+        {1: lambda: monkeypatch.setattr(shutil, "rmtree", held_open), 2: monkeypatch.undo}
+    )
+    run_new(tmp_path, 3, {"checkpoint": {"every_env_steps": 1, "keep": 1}}, observer)
+    assert [row["health/housekeeping_failures"] for row in rows(tmp_path)] == [0, 1, 1]
+    assert {path.name for path in (tmp_path / "checkpoints").iterdir()} == {
+        "000000000720",
+        "index.json",
+    }
+
+
+@pytest.mark.parametrize("interrupts", [0, 1, 2])
+def test_an_error_or_ctrl_c_during_the_update_saves_the_last_finished_iteration(
+    tmp_path, monkeypatch, interrupts
+):
+    def troubled(state, batch, device):
+        if state.counters.iteration == 2:
+            for _ in range(interrupts):
+                signal.raise_signal(signal.SIGINT)
+            assert interrupts, "a bug in the update"
+        return rl.step(state, batch, device)
+
+    monkeypatch.setattr(loop, "step", troubled)
+    handler = signal.getsignal(signal.SIGINT)
+    with nullcontext() if interrupts else pytest.raises(AssertionError, match="a bug"):
+        run_new(tmp_path, 99)
+    assert rl.load(tmp_path) == smoke_state(3 if interrupts == 1 else 2)
+    assert signal.getsignal(signal.SIGINT) is handler
+
+
+def doom(monkeypatch, trouble):
+    """Settings under which one battle of iteration 3 goes wrong, and that battle."""
+    battle = min(
+        (b for table in rl.plan(smoke_state(2)).tables for b in table), key=lambda b: b.ordinal
+    )
+    env = envs.make_env(smoke_state(0).config.env)
+    env.reset(seed=battle.seed)
+    monkeypatch.setenv(
+        "TROUBLE_HAND", str(env.battle_state.players[0].hand + env.battle_state.players[1].hand)
+    )
+    monkeypatch.setenv("TROUBLE", trouble)
+    settings = "env.reward_fn={name='tests.parts:Trouble'}", "rollout.executor=inline"
+    return ["--profile", "smoke", *(f"--set={each}" for each in settings)], battle
+
+
+def way_past(printed):
+    return next(
+        shlex.split(line)[1:] for line in printed.splitlines() if "reseed_iterations" in line
+    )
+
+
+def test_an_env_that_fails_ends_the_run_with_its_traceback_the_seed_and_a_way_past(
+    invoke, monkeypatch, tmp_path
+):
+    settings, battle = doom(monkeypatch, "raise")
+    printed = invoke("train", *settings, code=2)
+    assert f"seed {battle.seed}" in printed and "ZeroDivisionError: the user's own bug" in printed
+    (run,) = (tmp_path / "runs").iterdir()
+    assert saved(run) == [0, 2]
+    assert f"seed {battle.seed}" in invoke(
+        "resume", "--run", run, "--import", "tests.parts", code=2
+    )
+    invoke(*way_past(printed), "--until-iterations", 4)
+    assert rows(run, logs.CHANGES) == [
+        {"iteration": 3, "changed": {"rollout.reseed_iterations": [[], [3]]}}
+    ]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_halt_saves_the_last_good_state_and_a_bundle_with_a_true_replay(
+    invoke, monkeypatch, tmp_path
+):
+    settings, battle = doom(monkeypatch, "nan")
+    printed = invoke("train", *settings, code=2)
+    (run,) = (tmp_path / "runs").iterdir()
+    bundle = run / "halts/00000003"
+    assert "Halted on non_finite" in printed and "Traceback" not in printed
+    assert saved(run) == [0, 2] and len(rows(run)) == 2 and len(rows(bundle)) == 3
+    assert ("non_finite", 3) in [(row["alarm"], row["iteration"]) for row in rows(run, logs.ALARMS)]
+    assert f"Battle {battle.ordinal}" in (bundle / "replay.html").read_text()
+    assert verify_trace(load_trace(bundle / "replay.msgpack"), RustEngine()) == []
+    invoke(*way_past(printed), "--until-iterations", 4)
+    assert saved(run)[-1] == 4
+
+
+@pytest.mark.parametrize("accident", ["die", pytest.param("hang", marks=pytest.mark.slow)])
+def test_a_lost_worker_has_its_table_played_again(tmp_path, accident):
+    reward = {"env.reward_fn": {"name": "tests.parts:Accident", "args": {"folder": str(tmp_path)}}}
+    undisturbed = run_new(tmp_path / "calm", 2, reward)
+    pool = {"rollout.executor": "process", "rollout.workers": 1, "rollout.hang_seconds": 20}
+    assert (
+        run_new(tmp_path / "run", 2, reward | pool, At({1: (tmp_path / accident).touch}))
+        == undisturbed
+    )
+    assert [row["health/worker_failures"] for row in rows(tmp_path / "run")] == [0, 1]
+    assert [row["alarm"] for row in rows(tmp_path / "run", logs.ALARMS)] == ["worker_failures"]
+
+
+@contextmanager
+def training(*words, cwd):
+    process = psutil.Popen(
+        command(*words),
+        cwd=cwd,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    )
+    try:
+        yield process
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+        process.wait()
+        process.stdout.close()
+
+
+def alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@posix
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
+)
+def test_a_signal_to_the_whole_group_saves_and_prints_the_way_on(run, tmp_path, number):
+    with training(
+        "resume", "--run", run, "--set", "rollout.executor=process", cwd=tmp_path
+    ) as process:
+        wait_for(lambda: len(rows(run)) > 13)
+        os.killpg(process.pid, number)
+        printed, _ = process.communicate(timeout=120)
+    assert process.returncode == 0 and "Traceback" not in printed
+    assert printed.endswith(f"royalelearn resume --run {run}\n")
+    assert rl.digest(rl.load(run)) == rows(run)[-1]["run/state_digest"]
+
+
+@pytest.mark.slow
+def test_idle_workers_use_no_cpu_and_none_outlives_a_killed_parent(run, tmp_path):
+    with training(
+        "resume", "--run", run, "--set", "rollout.executor=process", cwd=tmp_path
+    ) as process:
+        wait_for(lambda: len(rows(run)) > 13)
+        (run / "control").write_text("p")
+        next(line for line in process.stdout if line.startswith("Paused"))
+        workers = process.children(recursive=True)
+        before = [sum(worker.cpu_times()[:2]) for worker in workers]
+        time.sleep(2)
+        assert [sum(worker.cpu_times()[:2]) for worker in workers] == pytest.approx(
+            before, abs=0.05
+        )
+        process.kill()
+        assert workers and wait_for(lambda: not any(map(alive, workers)), 30)
+
+
+@posix
+@pytest.mark.slow
+def test_fifty_kills_at_random_moments_leave_a_run_byte_identical(tmp_path):
+    settings = {
+        "rollout.executor": "process",
+        "rollout.workers": 2,
+        "checkpoint.every_env_steps": 500,
+        "checkpoint.every_seconds": 0,
+        "checkpoint.keep": 3,
+    }
+    run, rng, kills = tmp_path / "killed", random.Random(0), 0
+    run_new(run, 0, settings)
+    while kills < 50:
+        with training("resume", "--run", run, cwd=tmp_path) as process:
+            if rng.random() < 0.3:
+                time.sleep(rng.uniform(0.3, 2))  # while it opens the run and winds the logs back
+            else:
+                next(line for line in process.stdout if line.startswith("iteration"))
+                while rng.random() < 0.5 and kills < 49:
+                    time.sleep(rng.uniform(0, 0.1))
+                    workers = [
+                        child
+                        for child in process.children()
+                        if "tracker" not in str(child.cmdline())
+                    ]
+                    rng.choice(workers).kill()
+                    kills, count = kills + 1, len(rows(run))
+                    wait_for(lambda count=count: len(rows(run)) > count + 1)
+                time.sleep(rng.uniform(0, 0.3))
+            assert process.poll() is None
+            kills += 1
+    length = len(rows(run)) + 2
+    cli("resume", "--run", run, "--until-iterations", length, cwd=tmp_path)
+    run_new(tmp_path / "calm", length, settings)
+    assert logs.comparable(run) == logs.comparable(tmp_path / "calm")
+
+    def lasting(folder):
+        return {
+            name: data
+            for name, data in contents(folder).items()
+            if not name.startswith(("set-aside", logs.METRICS, logs.ALARMS))
+        }
+
+    assert lasting(run) == lasting(tmp_path / "calm")
+    assert (run / logs.METRICS).read_bytes().count(b"\n") == length
