@@ -12,7 +12,9 @@ from royalegym.protocol import mirror_state
 
 import royalelearn as rl
 from royalelearn import packed
+from royalelearn.batch import Battle
 from royalelearn.config.experiment import EnvConfig
+from royalelearn.kernels.plan import tables
 from royalelearn.layout import MASK
 from royalelearn.rollout import envs
 from royalelearn.rollout.reward import ShapedReward
@@ -170,3 +172,21 @@ def test_shaping_adds_nothing_to_the_discounted_return_of_a_whole_battle(seed, g
     assert abs(paid).max() > 0.1
     assert (paid.sum(1) == 0).all()
     assert gamma ** np.arange(len(paid)) @ paid[:, 0] == pytest.approx(0, abs=1e-9)
+
+
+@given(
+    st.lists(
+        st.sampled_from(["live", "snap:v1", "snap:v2", "scripted:push"]), min_size=1, max_size=60
+    ),
+    st.integers(1, 13),
+)
+def test_every_battle_sits_at_one_table_and_tables_are_of_nearly_one_size(opponents, size):
+    battles = [
+        Battle(ordinal=at, seed=0, players=("live", name)) for at, name in enumerate(opponents)
+    ]
+    dealt = tables(battles, size)
+    assert sorted(battle.ordinal for table in dealt for battle in table) == list(
+        range(len(battles))
+    )
+    assert len(dealt) == -(-len(battles) // size)
+    assert max(map(len, dealt)) <= min(size, min(map(len, dealt)) + 1)

@@ -148,8 +148,6 @@ class Ladder(Node, frozen=True, kw_only=True):
     ratings: Ratings = Ratings()
     recent: tuple[tuple[str, float], ...] = ()
     """The live policy's latest opponents, with its scores."""
-    extra: FrozenMap[Array] = FrozenMap()
-    """Free for the state of a user's own matchmaker."""
 
 
 class Report(Node, frozen=True, kw_only=True):

@@ -188,9 +188,5 @@ def stock_env():
     return rg.make_env()
 
 
-def mock_env():
-    return rg.make_env(engine="mock")
-
-
 def no_env():
     return 42

@@ -1,6 +1,7 @@
 """`plan`: the battles of the next iteration."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from math import ceil
 
 from royalelearn import names
@@ -57,10 +58,27 @@ def plan(state: State) -> Plan:
 
 
 def tables(battles: Sequence[Battle], table_size: int) -> tuple[tuple[Battle, ...], ...]:
-    """Deal battles round like cards, so that every table has much the same work."""
+    """Seat battles at tables of nearly one size, with much the same work at each.
+
+    Every network at a table costs a forward pass each round, so battles with the same frozen
+    players sit together. The others are dealt round like cards.
+    """
+
+    def frozen(battle: Battle) -> list[str]:
+        return sorted(
+            name for name in battle.players if name != LIVE and not name.startswith(SCRIPTED)
+        )
+
     count = ceil(len(battles) / table_size)
-    alike = sorted(battles, key=lambda battle: sorted(battle.players))
-    return tuple(tuple(alike[at::count]) for at in range(count))
+    seated: list[list[Battle]] = [[] for _ in range(count)]
+    in_order = sorted(battles, key=lambda b: (frozen(b), sorted(b.players)), reverse=True)
+    for networks, group in groupby(in_order, frozen):
+        table = min(seated, key=len)
+        for battle in group:
+            if not networks or len(table) >= len(battles) // count:
+                table = min(seated, key=len)
+            table.append(battle)
+    return tuple(map(tuple, seated))
 
 
 def _both_seats(purpose: Purpose, seed: int, one: str, other: str) -> list[_Entry]:
@@ -84,16 +102,18 @@ def _probes(state: State, salt: int) -> list[_Entry]:
 
 
 def _gate_games(state: State, salt: int, probes: int) -> list[_Entry]:
-    """As many as keep evaluation within its share of the run, and a third of this iteration."""
+    """A third of the iteration at once, which shares passes, whenever evaluation's share allows."""
     config, counters, running = state.config, state.counters, state.ladder.gate
     if running is None:
         return []
     battles = int(config.rollout.battles)
     allowed = config.ladder.evaluation_share * (counters.battles + battles)
-    credit = int(allowed - counters.evaluation_battles - probes) // 2
+    wanted = gate.wanted(running, max(1, battles // 6))
+    if counters.evaluation_battles + probes + 2 * len(wanted) > allowed:
+        return []
     return [
         entry
-        for opponent, at in gate.wanted(running, max(0, min(credit, max(1, battles // 6))))
+        for opponent, at in wanted
         for entry in _both_seats(
             "gate",
             battle_seed(config.master_seed, "gate", at, salt),

@@ -65,6 +65,12 @@ class Arena:
     def mask(self, seat: int) -> Array:
         return self._latest[SEATS[seat]][MASK]  # type: ignore[no-any-return]
 
+    def for_network(self, seat: int) -> Obs:
+        """The observation, which may lack the other shapes of its mask."""
+        if type(self.builder) is UnitObsBuilder:
+            return self.builder.view(self.env.battle_state, seat) | {MASK: self.mask(seat)}
+        return self.observation(seat)
+
     def observation(self, seat: int) -> Obs:
         if self.skips:
             return self.builder.build(self.env.battle_state, seat, self.mask(seat))

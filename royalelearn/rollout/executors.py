@@ -1,5 +1,6 @@
 """Where tables are played. An executor changes when a result arrives, and never what it is."""
 
+import gc
 import os
 import signal
 import threading
@@ -94,6 +95,7 @@ class Pool:
 def _serve(parent: int) -> None:
     """A terminal sends Ctrl-C to workers too, but stopping is for the parent to do."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.set_threshold(50_000)  # every env step makes hundreds of objects, and no cycle
 
     def leave_with_parent() -> None:
         try:

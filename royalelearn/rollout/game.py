@@ -75,7 +75,7 @@ class Game:
                 seat.choices += seat.has_choice
                 seat.action = seat.script(seat.has_choice) if seat.script else 0
                 if not seat.script and (seat.has_choice or seat.sees_forced):
-                    seat.see(self.arena.observation(seat.index))
+                    seat.see(self.arena.for_network(seat.index))
                     waiting.append(seat)
             if waiting:
                 break

@@ -81,12 +81,15 @@ class UnitObsBuilder(ObsBuilder):
         return {}
 
     def build(self, state: BattleState, team: int, action_mask: Array) -> dict[str, Any]:
+        return self.view(state, team) | self._mask_entries(action_mask)
+
+    def view(self, state: BattleState, team: int) -> dict[str, Array]:
+        """The observation without its masks."""
         own = state.players[team]
         return {
             "units": self._units(state, team),
             "hand": np.array([self._number[c] for c in (*own.hand, own.next_card)], np.int16),
             "vector": self._summary(state, team),
-            **self._mask_entries(action_mask),
         }
 
     def _units(self, state: BattleState, team: int) -> Array:

@@ -89,7 +89,7 @@ def _frames(waiting: _Waiting, plan: Plan) -> list[Obs]:
 def _bootstrap(cut: _Waiting, policy: Policy, plan: Plan) -> None:
     """Where a battle was cut short, the critic says what the rest would have been worth."""
     for game, seat in cut:
-        seat.see(game.arena.observation(seat.index))
+        seat.see(game.arena.for_network(seat.index))
     values = policy.ops.array(policy.forward(_frames(cut, plan)).value)
     for (_, seat), value in zip(cut, values, strict=True):
         seat.final_value = value

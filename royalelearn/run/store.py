@@ -24,7 +24,9 @@ class FolderStore:
     """The default `Store`: folders under `checkpoints/`."""
 
     def put(self, run: Path, name: str, contents: Mapping[str, bytes], keep: int) -> int:
-        files.write_folder(run / folders.CHECKPOINTS / name, contents)
+        folder = run / folders.CHECKPOINTS / name
+        if not folder.exists():  # it does if this save failed only in tidying, and is tried again
+            files.write_folder(folder, contents)
         return self.tidy(run, keep)
 
     def tidy(self, run: Path, keep: int | None = None) -> int:

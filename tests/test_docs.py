@@ -1,0 +1,124 @@
+"""The manual's examples run, and its generated pages are current."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+import royalelearn as rl
+from docs.generate import PAGES
+from tests.support import ROOT, cli
+
+MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+QUICKER = [
+    "--set=rollout.max_decisions=60",
+    "--set=rollout.battles=4",
+    "--set=rollout.table_size=2",
+]
+QUICKER += ["--set=ladder.candidate_every_env_steps=240", "--set=ladder.evaluation_share=0.5"]
+QUICKER += [f"--set=ladder.gate.{name}_pairs=1" for name in ("max", "anchor", "pool")]
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_generated_pages_are_current(name):
+    assert (ROOT / "docs" / name).read_text(encoding="utf-8") == PAGES[name](), (
+        "run docs/generate.py"
+    )
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def blocks(page):
+    return re.findall(
+        r"^```(sh|python|toml)( file=\S+)?\n(.*?)^```",
+        page.read_text(encoding="utf-8"),
+        re.M | re.S,
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [page for page in MANUAL if blocks(page)], ids=lambda page: page.name
+)
+def test_the_examples_of_a_page_run_in_order(page, tmp_path):
+    """Runs are made short, and `RUN` is the page's first."""
+    script = ""
+    for language, file, text in blocks(page):
+        if file:
+            (tmp_path / file.partition("=")[2]).write_text(text)
+        elif language == "python":
+            script += text
+        elif language == "toml":
+            assert rl.config.override(rl.config.Config(), tomllib.loads(text)) != rl.config.Config()
+        else:
+            for line in text.splitlines():
+                program, *words = shlex.split(line)
+                assert program == "royalelearn"
+                words += {
+                    "train": [*QUICKER, "--until-iterations=8"],
+                    "resume": ["--until-iterations=9"],
+                }.get(words[0], [])
+                run = next(tmp_path.glob("runs/run-*"), None)
+                cli(*(run if word == "RUN" else word for word in words), cwd=tmp_path)
+    (tmp_path / "page.py").write_text(script)
+    subprocess.run([sys.executable, "page.py"], cwd=tmp_path, check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "examples").glob("*.ipynb")), ids=lambda path: path.name
+)
+def test_the_notebooks_run(path, tmp_path):
+    import nbclient
+    import nbformat
+
+    notebook = nbformat.read(path, as_version=4)
+    nbclient.execute(notebook, cwd=tmp_path, timeout=600)
+    shown = {
+        kind
+        for cell in notebook.cells
+        for output in cell.get("outputs", [])
+        for kind in output.get("data", {})
+    }
+    assert ("image/png" if path.stem == "fork" else "text/html") in shown
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_package_trains_resumes_and_plays_outside_the_checkout(source, tmp_path):
+    """Only the package is installed anew. Its dependencies are this environment's."""
+    if source == "git" and not ((ROOT / ".git").exists() and shutil.which("git")):
+        pytest.skip("needs a git checkout")
+    pip, site, empty = (
+        [sys.executable, "-m", "pip", "-q"],
+        tmp_path / "site-packages",
+        tmp_path / "empty",
+    )
+    what = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, ROOT], check=True)
+        (what,) = tmp_path.glob("royalelearn-1.0.0-*.whl")
+    subprocess.run([*pip, "install", "--no-deps", "--target", site, what], check=True)
+    empty.mkdir()
+    there = {"cwd": empty, "env": {"PYTHONPATH": str(site)}}
+    found = subprocess.check_output(
+        [sys.executable, "-c", "import royalelearn as r; print(r.__file__)"],
+        cwd=empty,
+        env=os.environ | there["env"],
+        text=True,
+    )
+    assert found.startswith(str(site))
+    cli("train", "--profile", "smoke", "--until-iterations", 1, **there)
+    (run,) = (empty / "runs").iterdir()
+    assert "iteration    2" in cli("resume", "--run", run, "--until-iterations", 2, **there)
+    assert "Verified" in cli("play", "--checkpoint", run, **there)
+    assert "residual" in cli("config", "--profile", "laptop", **there)
