@@ -78,7 +78,8 @@ def case(name, changes, home):
         stepping / (collecting + stepping),
     )
     print(
-        f"| {name} | {speed:,.0f} | {share:.0%} | {size:,.0f} | {1e3 * move:.2f} | {1e3 * saving:.0f} | {1e3 * loading:.0f} |"
+        f"| {name} | {speed:,.0f} | {share:.0%} | {size:,.0f} | "
+        f"{1e3 * move:.2f} | {1e3 * saving:.0f} | {1e3 * loading:.0f} |"
     )
 
 

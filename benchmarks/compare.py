@@ -26,7 +26,8 @@ def trial(settings, seed, battles, games):
             contests.venue([folder, RIVAL], {}), folder, RIVAL, games, seed=0
         )
     print(
-        f"{settings or 'default'}, seed {seed}: {result.score:.2f} [{result.low:.2f}, {result.high:.2f}] after {seconds:.0f} s",
+        f"{settings or 'default'}, seed {seed}: {result.score:.2f} "
+        f"[{result.low:.2f}, {result.high:.2f}] after {seconds:.0f} s",
         flush=True,
     )
 

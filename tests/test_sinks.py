@@ -75,7 +75,7 @@ def test_royaleviser_sees_a_battle_and_the_learning_panel(tmp_path, monkeypatch)
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
     monkeypatch.setenv("ROYALEVISER", f"127.0.0.1:{port}")
-    viewer = sources.StreamSource("127.0.0.1", port)
+    viewer = sources.StreamSource("127.0.0.1", port, ("127.0.0.1", port + 1))
 
     def watch():
         wait_for(lambda: (frame := viewer.frame()) and frame.tick > 20 and viewer.learning, 60)

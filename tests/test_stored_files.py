@@ -217,3 +217,10 @@ def test_a_folder_of_royalelearn_0_5_is_recognised_and_left_alone(invoke, tmp_pa
             attempt(old)
     assert "0.5" in invoke("resume", "--checkpoint", old / "checkpoints/000000000064", code=2)
     assert contents(old) == {"policy.json": b"{}"}
+
+
+def test_a_runs_config_file_is_a_stored_file_too(invoke, run, trap):
+    (run / "config.json").write_text('{"env.factory": "trap:go", "sinks.wandb": true}')
+    assert "trap:go" in invoke("train", "--config", run / "config.json", code=2)
+    assert "wandb = false" in invoke("config", "--config", run / "config.json", "--import", "trap")
+    assert not trap.exists()

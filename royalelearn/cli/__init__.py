@@ -1,6 +1,7 @@
 """The command line: arguments in, text out. Commands import what they need, so help is quick."""
 
 import sys
+from io import TextIOWrapper
 
 import typer
 
@@ -21,6 +22,8 @@ for commands in (training.app, playing.app, inspecting.app):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):  # a pipe on Windows cannot carry every letter
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="royalelearn")
     except Refusal as refusal:

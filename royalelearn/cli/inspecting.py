@@ -17,6 +17,7 @@ def config(
     config: o.ConfigFile = None,
     profile: o.Profile = None,
     sets: o.Sets = None,
+    imports: o.Imports = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Print every setting, as a file that --config takes."""
@@ -24,7 +25,7 @@ def config(
 
     from royalelearn.config import nested
 
-    tables = nested(o.config(config, profile, o.changes(sets)))
+    tables = nested(o.config(config, profile, o.changes(sets), imports))
     return o.show_json(tables) if as_json else o.show(tomli_w.dumps(tables))
 
 
@@ -59,7 +60,7 @@ def identity(
     if run:
         state = checkpoint.load(run, imports or ())
     else:
-        state = create.init(o.config(config, profile, o.changes(sets)), imports or ())
+        state = create.init(o.config(config, profile, o.changes(sets), imports), imports or ())
     o.show_json({"run_id": identity.run_id(state), "identity": identity.identity(state)})
 
 

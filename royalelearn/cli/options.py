@@ -49,14 +49,22 @@ def changes(sets: Sequence[str] | None, workers: int | None = None, **named: Any
     }
 
 
-def config(file: Path | None, profile: str | None, changed: dict[str, Any]) -> "Config":
+def config(
+    file: Path | None, profile: str | None, changed: dict[str, Any], imports: Sequence[str] | None
+) -> "Config":
+    """A config file is the user's own word, unless it is one that a run stored."""
     from royalelearn import config
+    from royalelearn.run import trust
 
     if file and profile:
         raise Refusal('Give --config or --profile. A file names its own with profile = "NAME".')
-    return config.override(
-        config.load(file) if file else config.profile(profile or "default"), changed
-    )
+    base = config.load(file) if file else config.profile(profile or "default")
+    if file and file.with_name("identity.json").exists():
+        trust.refuse_unnamed(base.experiment, imports or (), file)
+        if base.experiment.named_files:
+            raise Refusal(f"{file} names other files. To have them read, use a copy of it.")
+        base = trust.confined(base)
+    return config.override(base, changed)
 
 
 def find_user_code(*stored: Path | str | None) -> None:

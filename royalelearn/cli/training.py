@@ -58,7 +58,7 @@ def train(
 
     o.find_user_code()
     changes = o.changes(sets, workers, run_name=run_name, runs_dir=runs_dir, device=device)
-    settings = o.config(config, profile, changes)
+    settings = o.config(config, profile, changes, imports)
     _drive(
         lambda screen: start(settings, screen, imports or ()),
         began,
@@ -130,7 +130,7 @@ def verify_resume(
     """Prove that a config resumes exactly, across real processes."""
     from royalelearn.run import diagnostics, trust
 
-    settings = o.config(config, profile, o.changes(sets, runs_dir=runs_dir))
+    settings = o.config(config, profile, o.changes(sets, runs_dir=runs_dir), imports)
     named = [
         f"--import={module}" for module in (*(imports or ()), *trust.modules(settings.experiment))
     ]
@@ -164,7 +164,7 @@ def bench(
     from royalelearn.run.checkpoint import load
 
     o.find_user_code(checkpoint)
-    settings = o.config(config, profile, o.changes(sets, workers, runs_dir=runs_dir))
+    settings = o.config(config, profile, o.changes(sets, workers, runs_dir=runs_dir), imports)
     found = diagnostics.bench(
         settings, load(checkpoint, imports or ()) if checkpoint else None, seconds
     )
@@ -194,6 +194,6 @@ def doctor(
     from royalelearn.run import diagnostics
 
     o.find_user_code()
-    settings = o.config(config, profile, o.changes(sets, workers, device=device))
+    settings = o.config(config, profile, o.changes(sets, workers, device=device), imports)
     for line in diagnostics.doctor(settings, imports or ()):
         o.show(line)

@@ -190,7 +190,7 @@ class PPOConfig(Node, frozen=True, kw_only=True):
     """Adam's step size."""
     critic_learning_rate: Schedule | None = None
     """For the weights that only the critic uses, if it should differ."""
-    gamma: Schedule = 0.99
+    gamma: Schedule = 0.993
     """Discount for each decision."""
     gae_lambda: Share = 0.9
     """GAE's lambda, for each row."""
@@ -200,6 +200,8 @@ class PPOConfig(Node, frozen=True, kw_only=True):
     """Entropy bonus on the choice of card."""
     entropy_tile: Schedule = 0.01
     """Entropy bonus on the choice of tile."""
+    card_floor: Amount = 0.03
+    """Pull towards trying every legal card. Unlike entropy, it holds as a card's chance nears 0."""
     epochs: Width = 2
     """Passes over each batch."""
     batch_size: Size = 1024
@@ -326,3 +328,7 @@ class Experiment(Node, frozen=True, kw_only=True):
     ladder: LadderConfig = LadderConfig()
     alarms: AlarmConfig = AlarmConfig()
     parts: PartsConfig = PartsConfig()
+
+    @property
+    def named_files(self) -> list[BotFile]:
+        return [*self.ladder.seed_bots, *filter(None, [self.warm_start.bot])]

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from royalelearn.config.experiment import PPOConfig
 
-__all__ = ["drift", "policy", "value"]
+__all__ = ["drift", "neglect", "policy", "value"]
 
 
 def policy(log_ratio: Tensor, advantage: Tensor, config: PPOConfig) -> Tensor:
@@ -23,3 +23,9 @@ def value(estimate: Tensor, target: Tensor) -> Tensor:
 def drift(log_ratio: Tensor) -> Tensor:
     """r - 1 - log r, whose mean estimates KL(old || new) and is never negative."""
     return log_ratio.clamp(max=20).expm1() - log_ratio
+
+
+def neglect(log_probs: Tensor) -> Tensor:
+    """The mean of -log p over each row's legal entries: KL(uniform || p), but for a constant."""
+    legal = log_probs > -torch.inf
+    return -torch.where(legal, log_probs, 0).sum(1) / legal.sum(1)

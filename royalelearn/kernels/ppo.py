@@ -152,6 +152,7 @@ def _losses(
         sums[name] = distribution.entropy(ops, head).sum()
         sums[f"{name}_rows"] = choice.sum() if name == "wait" else torch.tensor(len(head))
         actor = actor - bonus * sums[name]
+    actor = actor + config.card_floor * loss.neglect(judged.heads.card).sum()
     if tools.teacher:
         lead = tools.teacher.forward(stack)
         taught = distribution.judge(ops, lead, stack[0][MASK], rows.action[at], actions)

@@ -4,7 +4,6 @@ What it learns on the left therefore holds on the right, and a card is placed by
 the arena and relative to the units on it, so that neighbouring tiles learn together.
 """
 
-import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +13,7 @@ import numpy as np
 from royalelearn.config.experiment import NetConfig
 from royalelearn.layout import CARD_FACTS, Layout, Obs
 from royalelearn.nets import scene
-from royalelearn.nets.network import WAIT_LOGIT, Output
+from royalelearn.nets.network import Output
 from royalelearn.nets.ops import NumpyOps, Ops, Tensor
 from royalelearn.nets.scene import HEIGHT, WIDTH, Things
 from royalelearn.tree import Array
@@ -92,7 +91,7 @@ class Lanes:
             "card": rng.normal(0, 0.3, (cards, token)),
             "card_facts": dense(facts, token, 1.0),
             "trunk_board": dense(4 * summand, hidden),
-            "trunk_vector": dense(sample.vector.shape[2], hidden, 1.0),
+            "trunk_vector": rng.normal(0, 0.2, (sample.vector.shape[2], hidden)),
             "trunk_hand": dense(token, hidden, 0.3),
             "trunk_bias": np.zeros(hidden),
             "trunk_block": dense(hidden, hidden, 1.0),
@@ -103,15 +102,15 @@ class Lanes:
             "critic_in": dense(hidden, self.config.critic_hidden, 0.5),
             "critic_out": dense(self.config.critic_hidden, 1, 0.1),
         }
+        for bar in self.layout.fields.keys() & {"own_elixir", "enemy_elixir"}:
+            weights["trunk_vector"][slice(*self.layout.fields[bar])] *= 4  # one elixir is only 0.1
         if actions.is_grid:
             weights["place_maps"] = dense(token, len(self.maps) // 2 - 1, 0.01)
             weights["place_thing"] = dense(token, token, 1.0)
             weights["place_near"] = dense(token, _NEAR_UNIT[0] * _NEAR_UNIT[1], 0.01)
-            # Spells start out aimed at enemies. Cast at random, they are dropped before they are learned.
+            # Spells start aimed at enemies. Cast at random, they are given up before they pay.
             aim = np.zeros((facts, *_NEAR_UNIT))
-            aim[CARD_FACTS.index("spell"), 2:4, 1] = float(os.environ.get("AIM", 0)) * np.array(
-                [0.5, 1]
-            )
+            aim[CARD_FACTS.index("spell"), 2:4, 1] = 1, 2
             weights["place_aim"] = aim.reshape(facts, -1)
         else:
             weights["place_cells"] = dense(2 * token, actions.cells, 0.01)
@@ -127,7 +126,7 @@ class Lanes:
 
     def forward(self, ops: Ops, weights: _Weights, frames: Sequence[Obs]) -> Output:
         tensors = [{key: ops.tensor(obs[key]) for key in self.layout.usual} for obs in frames]
-        things, hand, vector = scene.read(ops, self.layout, tensors)
+        things, hand, vector, patience = scene.read(ops, self.layout, tensors)
         w, rows, slots = weights, len(hand), self.layout.actions.slots
 
         # Every thing becomes a token, and the tokens add up by lane and side.
@@ -155,7 +154,7 @@ class Lanes:
         worth = plans @ w["plan_worth"]
         by_card = ops.logsumexp(worth.reshape(rows, 2, slots).mT)
         other = whole @ w["wait"]
-        options = ops.join([other[:, :1] + WAIT_LOGIT, by_card, other[:, 1:]])
+        options = ops.join([other[:, :1] + patience, by_card, other[:, 1:]])
 
         value = ops.relu(whole @ w["critic_in"]) @ w["critic_out"] if "critic_in" in w else whole
         place = partial(self._place, ops, w, _Thoughts(things, tokens, plans, worth, hand))

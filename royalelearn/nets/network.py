@@ -9,13 +9,10 @@ from royalelearn.layout import Obs
 from royalelearn.nets.ops import Ops, Tensor
 from royalelearn.tree import Array
 
-__all__ = ["CRITIC", "WAIT_LOGIT", "Network", "Output"]
+__all__ = ["CRITIC", "Network", "Output"]
 
 CRITIC = "critic"
 """Weights whose names start with this serve only the value. A snapshot leaves them out."""
-
-WAIT_LOGIT = 2.5
-"""A fresh policy waits about six times as often as it plays an affordable card, and so saves."""
 
 
 class Output(NamedTuple):

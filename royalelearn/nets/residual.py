@@ -9,7 +9,6 @@ from torch.nn import functional
 from royalelearn.config.experiment import NetConfig
 from royalelearn.layout import Layout
 from royalelearn.nets import scene
-from royalelearn.nets.network import WAIT_LOGIT
 from royalelearn.nets.ops import NumpyOps
 from royalelearn.nets.scene import HEIGHT, WIDTH, Scene
 from royalelearn.nets.torch_ops import TorchOps
@@ -95,7 +94,7 @@ class Residual(nn.Module):
         intents = (self.intent(summary)[:, None] + cards).relu()
         other = self.wait(summary)
         options = torch.cat(
-            [other[:, :1] + WAIT_LOGIT, self.worth(intents)[..., 0], other[:, 1:]], 1
+            [other[:, :1] + seen.patience, self.worth(intents)[..., 0], other[:, 1:]], 1
         )
         tiles = self.query(intents)
         if self.layout.actions.is_grid:

@@ -41,6 +41,8 @@ class Scene(NamedTuple):
     """int64 [rows, slots + 1]: the cards in hand and the next one, or 0 where they are unknown."""
     vector: Tensor
     """float32 [rows, 2, size]: as seen from the left lane, and mirrored, from the right."""
+    patience: Tensor
+    """float32 [rows, 1]: the logit of waiting that a fresh network starts from."""
 
 
 def read(ops: Ops, layout: Layout, frames: Sequence[_Obs]) -> Scene:
@@ -52,7 +54,10 @@ def read(ops: Ops, layout: Layout, frames: Sequence[_Obs]) -> Scene:
         age = np.eye(len(frames), dtype=np.float32).repeat([len(t.row) for t in found], axis=0)
         things = things._replace(features=ops.join([things.features, ops.tensor(age)]))
     vector = ops.join([_vector(ops, layout, obs) for obs in frames])
-    return Scene(things, _hand(ops, layout, frames[0], len(vector)), vector)
+    # A policy that starts out spending at once never sees its dear cards, and stays that way.
+    at = layout.fields.get("own_elixir")
+    bar = vector[:, 0, slice(*at)] if at else ops.xp.ones_like(vector[:, 0, :1]) * 0.6
+    return Scene(things, _hand(ops, layout, frames[0], len(vector)), vector, 8 - 5 * bar)
 
 
 def sample(ops: Ops, layout: Layout, frame_stack: int) -> Scene:

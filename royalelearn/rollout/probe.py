@@ -21,6 +21,8 @@ from royalelearn.tree import FrozenMap, sha256
 __all__ = ["behaviour", "describe"]
 
 _DECISIONS = 700
+_MASKS = MASK, "mask_planes", "ability_ready"
+"""royalegym gives the mask again in these other shapes, so only the first is stored."""
 _BUILDERS: dict[type, Any] = {
     UnitObsBuilder: "units",
     SpatialObsBuilder: "spatial",
@@ -91,12 +93,7 @@ def describe(env: ClashParallelEnv) -> Layout:
         _refuse_unless_repeatable(env, plain, _fingerprints(arena))
     arena.reset(seed=0, gamma=1.0)
     opening = arena.observation(0)
-    # royalegym's `mask_planes` is the mask again in another shape.
-    usual = {
-        k: opening[k].astype(box.dtype)
-        for k, box in space.items()
-        if k not in (MASK, "mask_planes")
-    }
+    usual = {k: opening[k].astype(box.dtype) for k, box in space.items() if k not in _MASKS}
     refuse_if(
         (
             f"{k!r} is declared {space[k].shape} and built {v.shape}"

@@ -9,20 +9,10 @@ from pathlib import Path
 
 from royalelearn.config import settings
 from royalelearn.config.runtime import Config, Runtime
-from royalelearn.run import create, trust
+from royalelearn.run import trust
 from royalelearn.state import State
 
-__all__ = ["OUTWARD", "line", "resume"]
-
-OUTWARD = (
-    "runs_dir",
-    "sinks.wandb",
-    "sinks.wandb_project",
-    "sinks.wandb_group",
-    "sinks.wandb_name",
-    "sinks.viser",
-)
-"""Settings that reach beyond the run folder. A stored file alone never turns them on."""
+__all__ = ["line", "resume"]
 
 
 def _quoted(word: str) -> str:
@@ -44,9 +34,9 @@ def resume(run: Path, state: State, runtime: Runtime, *more: str) -> str:
     """The command that continues a run, with all that the run's files cannot vouch for."""
     words = ["resume", "--run", str(run)]
     words += [word for module in trust.modules(state) for word in ("--import", module)]
-    words += [word for file in create.named_files(state.config) for word in ("--file", file.path)]
+    words += [word for file in state.config.named_files for word in ("--file", file.path)]
     now, usual = settings(Config(runtime=runtime)), settings(Config())
-    for key in OUTWARD[1:]:
+    for key in trust.OUTSIDE_SINKS:
         if now[key] != usual[key]:
             words += ["--set", f"{key}={json.dumps(now[key])}"]
     if 0 < runtime.timestep_limit <= state.counters.timesteps:

@@ -1,6 +1,9 @@
 """Progress for people: a line for each iteration, and on a terminal a bar with an ETA."""
 
+from collections import deque
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from statistics import fmean
 
 from rich.console import Console
 from rich.progress import (
@@ -17,18 +20,24 @@ from royalelearn.run import logs
 __all__ = ["Screen", "summary"]
 
 
-def summary(row: logs.Row) -> str:
+_SMOOTHED_OVER = 20
+
+
+def summary(rows: Sequence[logs.Row]) -> str:
+    """The last row, with scores against scripts as means of all, since one row has few games."""
+    row = rows[-1]
     parts = [
         f"iteration {row['run/iteration']:>4}",
-        f"{row['run/cumulative_env_steps']:>10,} env steps",
+        f"{row['run/cumulative_env_steps']:>10,} steps",
         f"{row['throughput/env_steps_per_second']:>5,.0f}/s",
     ]
     if "ladder/live_elo" in row:
         elo, low, high = (row[f"ladder/live_elo{end}"] for end in ("", "_low", "_high"))
         parts.append(f"elo {elo:.0f} [{low:.0f}, {high:.0f}]")
     parts.append(f"champions {row['ladder/promotions']:.0f}")
-    if "ppo/kl@choice" in row:
-        parts.append(f"kl {row['ppo/kl@choice']:.3f}")
+    for script in ("patient", "tactician"):
+        if scores := [each[key] for each in rows if (key := f"env/score/{script}@seat") in each]:
+            parts.append(f"{script} {fmean(scores):.0%}")
     return "  ".join(parts)
 
 
@@ -37,6 +46,7 @@ class Screen(AbstractContextManager["Screen"]):
 
     def __init__(self, verbose: bool = False) -> None:
         self.verbose = verbose
+        self.rows: deque[logs.Row] = deque(maxlen=_SMOOTHED_OVER)
         self.console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TimeRemainingColumn()
         self.bar = Progress(*columns, console=self.console, transient=True, refresh_per_second=2)
@@ -58,7 +68,8 @@ class Screen(AbstractContextManager["Screen"]):
             self.console.print(printable(text))
 
     def iteration(self, row: logs.Row, done: float | None) -> None:
-        self.say(summary(row))
+        self.rows.append(row)
+        self.say(summary(self.rows))
         if self.verbose:
             self.say("\n".join(f"    {name:<40}{value}" for name, value in row.items()))
         if done is not None:

@@ -39,6 +39,8 @@ class Control(AbstractContextManager["Control"]):
         if again and self._may_abandon:
             self._may_abandon = False
             raise Abandoned
+        if self._may_abandon:  # so nothing else is printing
+            self.say("Stopping after this iteration. Ctrl-C again abandons it.")
 
     @contextmanager
     def abandonable(self) -> Iterator[None]:

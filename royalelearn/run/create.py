@@ -17,7 +17,7 @@ from royalelearn.rollout import envs, probe, recipe, scripts
 from royalelearn.run import bots, folders, sealed, trust
 from royalelearn.state import State
 
-__all__ = ["init", "named_files", "settle", "stored_digest"]
+__all__ = ["init", "settle", "stored_digest"]
 
 
 def settle(
@@ -69,10 +69,6 @@ def init(config: Config | Experiment | None = None, imports: Collection[str] = (
         warm_start=replace(experiment.warm_start, bot=file),
     )
     return kernel.init(experiment, layout, [actor for _, actor in seeds], start)
-
-
-def named_files(experiment: Experiment) -> list[BotFile]:
-    return [*experiment.ladder.seed_bots, *filter(None, [experiment.warm_start.bot])]
 
 
 def stored_digest(path: str) -> str:

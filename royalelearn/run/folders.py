@@ -1,6 +1,7 @@
 """Finding one's way in a run folder."""
 
 import re
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 
@@ -65,7 +66,9 @@ def run_of(checkpoint: Path) -> Path | None:
 
 def refuse_links(run: Path) -> None:
     """A link in a run that someone sent could lead reads and writes out of its folder."""
-    for path in (*run.glob("*"), *run.glob("*/*")):
+    # The W&B client keeps links in a folder of its own, which we neither read nor write.
+    within = (folder.rglob("*") for folder in run.glob("*") if folder.name != "wandb")
+    for path in chain(run.glob("*"), chain.from_iterable(within)):
         if path.is_symlink() or path.is_junction():
             raise Refusal(
                 f"{path} is a link. A run folder may hold none: put the real thing there."

@@ -11,7 +11,17 @@ from royalelearn.config import Code, Config, override, settings
 from royalelearn.errors import Refusal, refuse_if
 from royalelearn.kernels import init, ladder
 from royalelearn.nets.policy import misfits
-from royalelearn.run import bots, commands, create, folders, identity, logs, provenance, sealed
+from royalelearn.run import (
+    bots,
+    commands,
+    create,
+    folders,
+    identity,
+    logs,
+    provenance,
+    sealed,
+    trust,
+)
 from royalelearn.run.checkpoint import Manifest, open_checkpoint
 from royalelearn.run.folder import RunFolder
 from royalelearn.run.opened import Observer, Run, Silent
@@ -85,9 +95,7 @@ def _open(
         written = sealed.manifest(start).get("config", {})
         if not isinstance(written, dict):
             raise sealed.Damaged(f"{start / sealed.MANIFEST} holds no config")
-        usual = settings(Config())
-        stored = override(Config(), written, str(start / sealed.MANIFEST))
-        stored = override(stored, {key: usual[key] for key in commands.OUTWARD})
+        stored = trust.confined(override(Config(), written, str(start / sealed.MANIFEST)))
         strict = override(stored, changes).runtime.checkpoint.strict_load
         state, manifest, afresh = open_checkpoint(start, consent.imports, strict)
     except sealed.Damaged as error:
@@ -127,7 +135,7 @@ def _refuse_without_row(home: Path, manifest: Manifest, observer: Observer) -> N
 
 
 def _refuse_changed_files(state: State, consent: Consent, observer: Observer) -> None:
-    for file in create.named_files(state.config):
+    for file in state.config.named_files:
         if file.path not in consent.files:
             observer.say(
                 f"{file.path!r} is not named with --file, so it is not read. "
@@ -142,7 +150,7 @@ def _refuse_changed_files(state: State, consent: Consent, observer: Observer) ->
 
 def _amended(stored: State, config: Config, consent: Consent) -> tuple[State, dict[str, list[Any]]]:
     """The state under the new settings on the env as it is now, and how its identity moved."""
-    if create.named_files(config.experiment) != create.named_files(stored.config):
+    if config.experiment.named_files != stored.config.named_files:
         raise Refusal("ladder.seed_bots and warm_start.bot are read only when a run is created.")
     code = config.runtime.code
     experiment, layout = create.settle(config.experiment, code, stored.layout.cards)

@@ -76,6 +76,7 @@ def manifest(folder: Path) -> dict[str, Any]:
     try:
         data = files.read(path, 4 * 2**20)
         fields = msgspec.json.decode(data, type=dict[str, Any])
+        tree.restore(fields, {})  # for its limit on nesting
     except (ValueError, RecursionError) as error:
         raise Damaged(f"{path} cannot be read: {error}") from None
     version = fields.get("format_version")

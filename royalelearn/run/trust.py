@@ -5,12 +5,16 @@ from collections.abc import Collection
 from msgspec import structs
 
 from royalelearn.batch import SCRIPTED
-from royalelearn.config.experiment import Experiment
+from royalelearn.config import Config, Experiment, override, settings
 from royalelearn.errors import refuse_if
 from royalelearn.state import SavedBot, State
 
-__all__ = ["modules", "refuse_unnamed"]
+__all__ = ["OUTSIDE_SINKS", "confined", "modules", "refuse_unnamed"]
 
+
+OUTSIDE_SINKS = [
+    key for key in settings(Config()) if key.startswith(("sinks.wandb", "sinks.viser"))
+]
 
 type _Stored = Experiment | State | SavedBot | list[str]
 
@@ -56,3 +60,9 @@ def refuse_unnamed(stored: _Stored, imports: Collection[str], source: object) ->
         f"{source} asks to run code that you have not named",
         "If you trust it, name each module with --import MODULE, or imports=[...] in Python.",
     )
+
+
+def confined(stored: Config) -> Config:
+    """A stored config without the settings that reach beyond the run folder."""
+    usual = settings(Config())
+    return override(stored, {key: usual[key] for key in ("runs_dir", *OUTSIDE_SINKS)})
