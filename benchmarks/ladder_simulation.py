@@ -12,7 +12,7 @@ from royalelearn.state import Counters
 from royalelearn.tree import FrozenMap
 
 CONFIG = GateConfig()
-PAIRS_AT_ONCE = 4
+PAIRS_AT_ONCE = 5
 """As in a default iteration on two cores, so the test overshoots its bounds as it does there."""
 
 

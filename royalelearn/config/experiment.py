@@ -164,7 +164,7 @@ class NetConfig(Node, frozen=True, kw_only=True):
 class RolloutConfig(Node, frozen=True, kw_only=True):
     battles: Size | Auto = "auto"
     """Battles an iteration, evaluation's included. "auto" is a table a core, and two at least."""
-    table_size: Width = 12
+    table_size: Width = 16
     """Battles that share each forward pass on one worker."""
     max_decisions: Size = 20_000
     """A battle is truncated here. A real one ends within 615 decisions of 500 ms."""
@@ -186,7 +186,7 @@ class BackoffConfig(Node, frozen=True, kw_only=True):
 
 
 class PPOConfig(Node, frozen=True, kw_only=True):
-    learning_rate: Schedule = 2e-3
+    learning_rate: Schedule = Geometric(start=3e-3, end=5e-4, over=3_000_000)
     """Adam's step size."""
     critic_learning_rate: Schedule | None = None
     """For the weights that only the critic uses, if it should differ."""
@@ -194,7 +194,7 @@ class PPOConfig(Node, frozen=True, kw_only=True):
     """Discount for each decision."""
     gae_lambda: Share = 0.9
     """GAE's lambda, for each row."""
-    entropy_wait: Schedule = 0.002
+    entropy_wait: Schedule = 0.01
     """Entropy bonus on waiting or playing."""
     entropy_card: Schedule = 0.02
     """Entropy bonus on the choice of card."""

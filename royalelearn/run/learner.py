@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from royalelearn.config import Code, Config, geometry, override, sizing
 from royalelearn.config.experiment import SCRIPTS
+from royalelearn.config.profiles import PROFILES
 from royalelearn.errors import Refusal, nearest, refuse_if
 from royalelearn.rollout.bot import Bot
 from royalelearn.run import bots, checkpoint, folders, trust
@@ -68,6 +69,9 @@ class Learner:
     ) -> None:
         if not callable(build_env):
             raise Refusal("Learner takes a function that builds an env, not an env itself.")
+        is_residual = trunk_channels is not None or trunk_blocks is not None
+        if is_residual and policy_lr is None:
+            policy_lr = PROFILES["laptop"]["ppo.learning_rate"]
         wanted = {
             "device": device,
             "ppo.threads": threads,
@@ -75,7 +79,7 @@ class Learner:
             "master_seed": seed,
             "timestep_limit": timestep_limit,
             "checkpoint.keep": n_checkpoints_to_keep,
-            "net.kind": None if trunk_channels is None and trunk_blocks is None else "residual",
+            "net.kind": "residual" if is_residual else None,
             "net.trunk_channels": trunk_channels,
             "net.trunk_blocks": trunk_blocks,
             "net.critic_hidden": critic_hidden,
