@@ -4,8 +4,10 @@ import gc
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
 from typing import Any, Protocol
 
 import psutil
@@ -98,9 +100,11 @@ def _serve(parent: int) -> None:
     gc.set_threshold(50_000)  # every env step makes hundreds of objects, and no cycle
 
     def leave_with_parent() -> None:
-        try:
-            psutil.Process(parent).wait()
-        finally:
-            os._exit(1)
+        # A killed parent lingers as a zombie until its own parent looks, so waiting is not enough.
+        with suppress(psutil.Error):
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(1)
+        os._exit(1)
 
     threading.Thread(target=leave_with_parent, daemon=True).start()
