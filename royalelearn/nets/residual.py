@@ -41,7 +41,10 @@ class Trunk(nn.Module):
     def forward(self, seen: Scene, facts: Tensor) -> tuple[Tensor, Tensor]:
         """The map [rows, channels, 16, 9], and a summary [rows, 3 * channels]."""
         things, rows, ops = seen.things, len(seen.hand), TorchOps(str(facts.device))
-        x, y = (things.x / 2).clamp(0.0, WIDTH / 2 - 1e-3), (things.y / 2).clamp(0.0, HEIGHT / 2 - 1e-3)
+        x, y = (
+            (things.x / 2).clamp(0.0, WIDTH / 2 - 1e-3),
+            (things.y / 2).clamp(0.0, HEIGHT / 2 - 1e-3),
+        )
         drawn = self.thing(torch.cat([things.features, facts[things.card]], 1))
         drawn = drawn + self.in_tile(torch.stack([x % 1, y % 1], 1))
         drawn = (drawn + 0.3 * self.identity(2 * things.card + things.enemy)) * things.weight[

@@ -104,7 +104,7 @@ def _occupied_tiles(ops: Ops, layout: Layout, obs: _Obs) -> Things:
     features = ops.take(planes.reshape(-1), entries.ravel()).reshape(entries.shape)
     card = ops.tensor(0 * places)
     if "card_ids" in layout.usual:  # 0 is an empty tile, 1 a tower, and the cards follow
-        card = ops.relu(ops.ints(ops.take(obs["card_ids"].reshape(-1), places)) - 1)
+        card = ops.ints(ops.relu(ops.take(ops.floats(obs["card_ids"]).reshape(-1), places) - 1))
     y, x = (ops.tensor(at.astype(np.float32)) + 0.5 for at in np.divmod(tile, WIDTH))
     weight = ops.floats(ops.take(occupied, places) > 0)
     return Things(row, weight, x, y, ops.tensor(enemy), card, ops.xp.log1p(features))
