@@ -7,7 +7,7 @@ from scipy.stats import binom
 
 from royalelearn.batch import SCRIPTED, Actor, Battle, Episode, Side
 from royalelearn.config.experiment import Experiment, GateConfig, NetConfig
-from royalelearn.kernels import gate, ladder, rating, sprt
+from royalelearn.kernels import gate, ladder, sprt
 from royalelearn.state import Counters
 from royalelearn.tree import FrozenMap
 
@@ -16,16 +16,16 @@ PAIRS_AT_ONCE = 5
 """As in a default iteration on two cores, so the test overshoots its bounds as it does there."""
 
 
-def duel(elo, rng):
+def duel(elo, rng, at_once=PAIRS_AT_ONCE):
     scores = []
     while (passed := sprt.decide(scores, CONFIG)[0]) is None:
-        scores += list(rng.binomial(2, sprt.expected_score(elo), PAIRS_AT_ONCE) / 2)
+        scores += list(rng.binomial(2, sprt.expected_score(elo), at_once) / 2)
     return passed, len(scores)
 
 
-def error_rates(trials, rng):
+def error_rates(trials, rng, at_once=PAIRS_AT_ONCE):
     passes = [
-        np.mean([duel(elo, rng)[0] for _ in range(trials)])
+        np.mean([duel(elo, rng, at_once)[0] for _ in range(trials)])
         for elo in (CONFIG.elo_low, CONFIG.elo_high)
     ]
     return passes[0], 1 - passes[1]
@@ -105,13 +105,15 @@ def coverage(runs, rng, gates=10):
             (standings.champion, ratings.error_to_champion),
         ):
             at = ratings.players.index(against)
-            hits += list(np.delete(abs(misses - misses[at]) <= rating.Z * errors, at))
+            hits += list(np.delete(abs(misses - misses[at]) <= sprt.Z * errors, at))
     return np.mean(hits)
 
 
 if __name__ == "__main__":
     rng = np.random.default_rng(0)
-    print("false passes {:.1%}, false fails {:.1%}".format(*error_rates(4000, rng)))
+    for at_once in (PAIRS_AT_ONCE, 1):
+        passes, fails = error_rates(4000, rng, at_once)
+        print(f"{at_once} pairs at once: false passes {passes:.1%}, false fails {fails:.1%}")
     pairs, fixed = mean_pairs(2000, rng), fixed_size_pairs()
     print(f"{pairs:.1f} pairs against {fixed} for a fixed-size test: {pairs / fixed:.2f}")
     print(f"coverage {coverage(200, rng):.1%}")

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -49,9 +50,10 @@ def measure(folder):
 
 def main(home):
     fresh = rl.init()
-    for snapshots in (fresh.config.ladder.pool_size, 200):
+    size = fresh.config.ladder.pool_size
+    just_filled = next(n for n in count(size) if len(with_history(fresh, n).ladder.pool) == size)
+    for snapshots in (just_filled, 200):
         state = with_history(fresh, snapshots)
-        assert len(state.ladder.pool) == fresh.config.ladder.pool_size
         rl.save(state, home / "state")
         print(f"{snapshots} snapshots: ", end="", flush=True)
         subprocess.run([sys.executable, "-m", "benchmarks.long_runs", home / "state"], check=True)

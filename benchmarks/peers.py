@@ -29,11 +29,11 @@ def build_env():
     return royalegym.make_env()
 if __name__ == "__main__":
     seconds = []
-    for steps in (1024, 3072):  # the difference leaves start-up out
+    for at, steps in enumerate([1024, 1024, 3072]):  # the difference leaves start-up out
         began = time.perf_counter()
-        Learner(build_env, save_dir=f"run{steps}", threads=os.cpu_count()).learn(steps)
+        Learner(build_env, save_dir=f"run{at}", threads=os.cpu_count()).learn(steps)
         seconds.append(time.perf_counter() - began)
-    print(2048, seconds[1] - seconds[0])
+    print(2048, seconds[2] - seconds[1])
 """
 MASKABLE_PPO = """
 from sb3_contrib import MaskablePPO

@@ -40,7 +40,8 @@ def decided(champion, anchor, rival, sure=False):
     ("scores", "verdict", "reason", "pairs"),
     [
         # A won pair adds log(0.64 / 0.5) to the ratio, a lost one log(0.36 / 0.5), and the bounds
-        # are +-log(19): 12 and 9 pairs. The checks are 4 against the anchor and 6 against the pool.
+        # are +-(log(19) - 0.1): 12 and 9 pairs.
+        # The checks are 4 against the anchor and 6 against the pool.
         ((WON, WON, WON), "promoted", "beat the champion", 22),
         ((LOST, WON, WON), "rejected", "did not beat", 9),
         ((WON, LOST, WON), "rejected", "regressed against a", 22),

@@ -261,7 +261,7 @@ class GateConfig(Node, frozen=True, kw_only=True):
     """How often one at `elo_low` may pass."""
     false_fail: ErrorRate = 0.05
     """How often one at `elo_high` may fail."""
-    max_pairs: Annotated[int, Meta(ge=1, le=10_000)] = 150
+    max_pairs: Annotated[int, Meta(ge=1, le=10_000)] = 200
     """Pairs against the champion at which the likelier side wins."""
     anchor_pairs: Few = 4
     """Pairs against each anchor."""

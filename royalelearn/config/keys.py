@@ -25,6 +25,8 @@ from royalelearn.tree import MAX_DEPTH, build, children, with_value
 
 __all__ = ["check", "nested", "override", "settings"]
 
+_NOT_IN_NAMES = '/\\:*?"<>|'
+
 
 @cache
 def _keys() -> dict[str, tuple[str, Any]]:
@@ -84,7 +86,7 @@ def override(config: Config, values: Mapping[str, Any], source: str = "the setti
             config = with_value(config, path, build(_whole_numbers(value, 0), kind))
         except (msgspec.ValidationError, Refusal, OverflowError) as error:
             problems.append(f"{key} cannot be {display.text(value)}: {error}")
-    refuse_if([*problems, *_conflicts(config.experiment)], f"Cannot use {source}")
+    refuse_if([*problems, *_conflicts(config)], f"Cannot use {source}")
     return config
 
 
@@ -117,9 +119,12 @@ def _whole_numbers(value: Any, depth: int) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _conflicts(experiment: Experiment) -> Iterator[str]:
+def _conflicts(config: Config) -> Iterator[str]:
     """What is wrong although each value has the right type."""
+    experiment, name = config.experiment, config.runtime.run_name
     ladder, env = experiment.ladder, experiment.env
+    if not 0 < len(name) <= 60 or set(name) & set(_NOT_IN_NAMES) or min(name) < " ":
+        yield f"run_name cannot be {name[:99]!r}: it takes up to 60 letters, and no {_NOT_IN_NAMES}"
     if ladder.mix.mirror + ladder.mix.pool + ladder.mix.scripted == 0:
         yield "ladder.mix needs a weight above 0"
     if ladder.mix.scripted and not ladder.scripted_opponents:

@@ -62,8 +62,8 @@ class Code(Settings, frozen=True, kw_only=True):
 
 
 class Runtime(Settings, frozen=True, kw_only=True):
-    run_name: Annotated[str, Meta(pattern=r"\A\w[\w.+ -]{0,79}\Z")] = "run"
-    """The start of the run folder's name: letters, digits, spaces and `_.+-`."""
+    run_name: str = "run"
+    """The start of the run folder's name."""
     runs_dir: str = "runs"
     """Where run folders are made."""
     timestep_limit: Count = 0

@@ -5,19 +5,17 @@ from math import log
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.optimize import brentq, root
-from scipy.special import expit
+from scipy.optimize import brentq, minimize
+from scipy.special import expit, log_expit
 
 from royalelearn.kernels.sprt import SCORES
 from royalelearn.state import Pair, Ratings, Results
 from royalelearn.tree import Array
 
-__all__ = ["Live", "Rater", "Z", "fit", "live", "record", "score"]
+__all__ = ["Live", "Rater", "fit", "live", "record", "score"]
 
 ELO = 400 / log(10)
 """Elo points in one unit of log-odds."""
-Z = 1.959964
-"""Standard errors in half a 95% interval."""
 
 
 class Rater(Protocol):
@@ -63,18 +61,25 @@ def fit(results: Results, pinned: str, champion: str, prior_elo: float) -> Ratin
     pin = results.players.index(pinned) if pinned in results.players else 0
     prior[pin, pin] += 1  # nothing else holds the level, so this puts the pinned player at 0
 
-    def slope_and_curvature(strength: Array) -> tuple[Array, Array]:
-        expected = expit(strength[first] - strength[second])
-        surprise, weight = 2 * (pairs * expected - won), 2 * pairs * expected * (1 - expected)
+    def loss(strength: Array) -> tuple[float, Array]:
+        """The negative log posterior, and its gradient."""
+        gap = strength[first] - strength[second]
+        surprise = 2 * (pairs * expit(gap) - won)
         slope = np.bincount(first, surprise, size) - np.bincount(second, surprise, size)
-        links = np.zeros((size, size))
-        links[first, second] = links[second, first] = weight
-        return slope + prior @ strength, np.diag(links.sum(1)) - links + prior
+        misfit = -2 * (won @ log_expit(gap) + (pairs - won) @ log_expit(-gap))
+        return misfit + strength @ prior @ strength / 2, slope + prior @ strength
 
-    strength = root(slope_and_curvature, np.zeros(size), jac=True, method="lm").x
+    def curvature(strength: Array) -> Array:
+        gap, links = strength[first] - strength[second], np.zeros((size, size))
+        links[first, second] = links[second, first] = 2 * pairs * expit(gap) * expit(-gap)
+        return np.diag(links.sum(1)) - links + prior
+
+    strength = minimize(
+        loss, np.zeros(size), jac=True, hess=curvature, method="trust-exact", tol=1e-7
+    ).x
     expected = expit(strength[first] - strength[second])
     dispersion = _dispersion(results.counts)
-    covariance = np.linalg.inv(slope_and_curvature(strength)[1]) * dispersion
+    covariance = np.linalg.inv(curvature(strength)) * dispersion
 
     def error(against: int) -> Array:
         variance = covariance.diagonal() + covariance[against, against] - 2 * covariance[against]

@@ -142,8 +142,8 @@ def _standings(state: State) -> _Metrics:
 
 def _with_interval(name: str, value: float, error: float) -> _Metrics:
     yield name, value
-    yield f"{name}_low", value - rating.Z * error
-    yield f"{name}_high", value + rating.Z * error
+    yield f"{name}_low", value - sprt.Z * error
+    yield f"{name}_high", value + sprt.Z * error
 
 
 def _probes(episodes: Sequence[Episode]) -> _Metrics:

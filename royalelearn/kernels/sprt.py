@@ -9,12 +9,15 @@ from scipy.optimize import brentq
 from royalelearn.config.experiment import GateConfig
 from royalelearn.tree import Array
 
-__all__ = ["SCORES", "decide", "expected_score", "interval", "log_likelihood_ratio", "tally"]
+__all__ = ["SCORES", "Z", "decide", "expected_score", "interval", "log_likelihood_ratio", "tally"]
 
 SCORES = np.linspace(0, 1, 5)
 """The mean score of a pair of games can be one of five."""
 
-_Z = 1.959964
+Z = 1.959964
+"""Standard errors in half a 95% interval."""
+_PAIR_DEVIATION = 8**-0.5
+"""Of the mean score of two even games."""
 
 
 def expected_score(elo: float) -> float:
@@ -48,9 +51,13 @@ def log_likelihood_ratio(counts: Sequence[int] | Array, elo_low: float, elo_high
 def decide(scores: Sequence[float], config: GateConfig) -> tuple[bool | None, float]:
     """Pass, fail or None to play on, and the log-likelihood ratio. At the cap its sign decides."""
     ratio = log_likelihood_ratio(tally(scores), config.elo_low, config.elo_high) if scores else 0.0
-    if ratio >= log((1 - config.false_fail) / config.false_pass):
+    # The ratio jumps past a bound, so Wald's give fewer errors than were asked for, at a cost in
+    # games. A quarter of one pair's step is taken back, which leaves room for errors at the cap.
+    gap = expected_score(config.elo_high) - expected_score(config.elo_low)
+    overshoot = gap / _PAIR_DEVIATION / 4
+    if ratio > max(0, log((1 - config.false_fail) / config.false_pass) - overshoot):
         return True, ratio
-    if ratio <= log(config.false_fail / (1 - config.false_pass)):
+    if ratio < min(0, log(config.false_fail / (1 - config.false_pass)) + overshoot):
         return False, ratio
     return (ratio > 0 if len(scores) >= config.max_pairs else None), ratio
 
@@ -61,9 +68,9 @@ def interval(scores: Sequence[float]) -> tuple[float, float, float]:
     About two imagined pairs at each extreme keep it honest for few pairs and for a clean sweep.
     """
     values = np.array([*scores, 0, 1], float)
-    weights = np.array([1.0] * len(scores) + [_Z**2 / 2] * 2)
+    weights = np.array([1.0] * len(scores) + [Z**2 / 2] * 2)
     centre = np.average(values, weights=weights)
-    half = _Z * np.sqrt(np.average((values - centre) ** 2, weights=weights) / weights.sum())
+    half = Z * np.sqrt(np.average((values - centre) ** 2, weights=weights) / weights.sum())
     mean = float(np.mean(scores))
     return (
         mean,

@@ -17,14 +17,14 @@ __all__ = ["History", "read"]
 
 X_AXIS = "run/cumulative_env_steps"
 RECENT_BATTLES = 1000
-_POINTS = 200
+_POINTS = 80
 
 
 class History(NamedTuple):
     name: str
     state: State
     curves: dict[str, Array]
-    """For each metric, its means over up to 200 stretches of the run, NaN where unmeasured."""
+    """For each metric, its means over up to 80 stretches of the run, NaN where unmeasured."""
     totals: dict[str, float]
     placements: dict[str, Array]
     """For each card, the most played first: [height, width] counts over the recent battles."""

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from royalelearn.batch import LIVE, SCRIPTED
-from royalelearn.kernels import rating
+from royalelearn.kernels import rating, sprt
 from royalelearn.state import State
 
 __all__ = ["HEADS", "Standing", "leaderboard"]
@@ -55,7 +55,7 @@ def leaderboard(state: State) -> list[Standing]:
     top = rated.get(ladder.champion, (0.0,))[0]
 
     def spread(centre: float, error: float) -> tuple[float, float, float]:
-        return centre, centre - rating.Z * error, centre + rating.Z * error
+        return centre, centre - sprt.Z * error, centre + sprt.Z * error
 
     standings = [
         Standing(
