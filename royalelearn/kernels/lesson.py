@@ -42,13 +42,14 @@ def step(moments: Scaler, rows: Rows, config: PPOConfig) -> tuple[Scaler, Lesson
         ends,
         config.gae_lambda,
     )
+    starts = np.where(np.roll(ends, 1), np.arange(len(rows)), 0)
     among = rows.choice | (config.forced_rows == "all")
     return moments, Lesson(
         rows=rows,
         advantage=advantage.standardise(estimate, among).astype(np.float32),
         target=(estimate + rows.value).astype(np.float32),
         clipped=abs(scaled) > limit,
-        first=np.maximum.accumulate(np.where(np.roll(ends, 1), np.arange(len(rows)), 0)),
+        first=np.maximum.accumulate(starts),
     )
 
 

@@ -16,6 +16,8 @@ __all__ = ["Live", "Rater", "fit", "live", "record", "score"]
 
 ELO = 400 / log(10)
 """Elo points in one unit of log-odds."""
+_STOPPING = 1.15
+"""A gate stops on a streak, so its results vary by about this much more than their number says."""
 
 
 class Rater(Protocol):
@@ -79,7 +81,7 @@ def fit(results: Results, pinned: str, champion: str, prior_elo: float) -> Ratin
     ).x
     expected = expit(strength[first] - strength[second])
     dispersion = _dispersion(results.counts)
-    covariance = np.linalg.inv(curvature(strength)) * dispersion
+    covariance = np.linalg.inv(curvature(strength)) * dispersion * _STOPPING
 
     def error(against: int) -> Array:
         variance = covariance.diagonal() + covariance[against, against] - 2 * covariance[against]

@@ -83,7 +83,7 @@ def entropy(ops: Ops, head: Tensor, against: Tensor | None = None) -> Tensor:
 
 def _draw(log_probs: Array, uniform: Array | None) -> Array:
     if uniform is None:
-        return log_probs.argmax(1)
+        return np.asarray(log_probs.argmax(1))
     # The first entry whose running total passes the mark cannot be one that adds nothing.
     totals = np.exp(log_probs).cumsum(1, dtype=np.float64)
     return (totals > uniform[:, None] * totals[:, -1:]).argmax(1)  # type: ignore[no-any-return]

@@ -21,7 +21,7 @@ _ATTRIBUTES = {"termination_cond": "termination", "truncation_cond": "truncation
 def _described(part: Any, kind: type) -> dict[str, Any]:
     """A user's class gets a name in angle brackets, which nothing will build."""
     name = type(part).__name__
-    if envs.stock(kind).get(name) is not part.__class__:
+    if type(part) not in envs.stock(kind).values():
         return {"name": f"<{name}>"}
     args = {
         key: value
