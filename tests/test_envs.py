@@ -8,7 +8,6 @@ import royalelearn as rl
 from royalelearn.config import Code
 from royalelearn.rollout import envs
 from royalelearn.run.resume import Consent
-from royalelearn.run.start import introduce
 from tests import parts
 from tests.support import Notes, advance, play, run_new, run_on, smoke, smoke_state
 
@@ -189,14 +188,17 @@ def test_what_would_break_a_run_is_named_at_start_up(changes, culprit):
         rl.init(smoke(changes))
 
 
-def test_the_mock_engine_and_idle_workers_are_pointed_out():
+def test_the_mock_engine_is_pointed_out():
     """The mock needs card tables that the engine's wheel lacks, so only its name is here."""
-    notes, runtime = Notes(), smoke({"rollout": {"executor": "process", "workers": 5}}).runtime
-    assert smoke_state(0).layout.engine.split()[0] == rg.RustEngine.__name__
-    introduce(
-        rl.with_value(smoke_state(0), "layout.engine", rg.MockEngine.__name__), runtime, notes
-    )
-    assert "MockEngine, which is not the game" in notes and "3 workers would have no table" in notes
+    namesake = type(rg.MockEngine.__name__, (rg.RustEngine,), {})
+    with pytest.warns(UserWarning, match="MockEngine, which is not the game"):
+        rl.init(smoke(build_env=lambda: rg.make_env(engine=namesake())))
+
+
+def test_workers_that_would_idle_are_pointed_out(tmp_path):
+    notes = Notes()
+    run_new(tmp_path, 0, {"rollout": {"executor": "process", "workers": 5}}, notes)
+    assert "3 workers would have no table" in notes
 
 
 def test_a_forced_decision_builds_no_observation(monkeypatch):

@@ -123,8 +123,7 @@ def _show_battle(venue: "Venue", episode: "Episode", *, out: Path, viser: bool) 
         written = replay.write(replay.record(env, episode), out, title)
     o.show(f"{title}\nVerified, and written to {' and '.join(map(str, written))}")
     if viser:
-        with files.writing(Path("the viewer's port")):
-            viewer = replay.Viewer(env)
+        viewer = replay.Viewer(env)
         o.show(
             "Streaming as soon as royaleviser attaches to {}:{}".format(*viewer.publisher.address)
         )

@@ -13,7 +13,7 @@ from royalegym.replay import Trace
 from royalegym.viser import ViserPublisher
 
 from royalelearn.batch import Episode
-from royalelearn.errors import refuse_if
+from royalelearn.errors import Refusal, refuse_if
 from royalelearn.rollout.arena import SEATS, Arena
 
 __all__ = ["Viewer", "record", "write"]
@@ -80,7 +80,10 @@ class Viewer:
 
     def __init__(self, env: ClashParallelEnv) -> None:
         self.env, self.stop = env, Event()
-        self.publisher = _PacedPublisher.from_env() or _PacedPublisher()
+        try:
+            self.publisher = _PacedPublisher.from_env() or _PacedPublisher()
+        except (OSError, ValueError) as error:
+            raise Refusal(str(error)) from error
         env.viser = self.publisher
 
     def show(self, episode: Episode) -> None:

@@ -1,6 +1,7 @@
 """`init`: read the env and any saved bots that a config names, and make the first state."""
 
 from collections.abc import Collection
+from warnings import warn
 
 from msgspec.structs import astuple, replace
 
@@ -39,6 +40,8 @@ def settle(
         names.resolve(name)
     env = envs.make_env(experiment.env, code.build_env, cards)
     layout, ladder = probe.describe(env), experiment.ladder
+    if layout.engine.startswith("MockEngine"):
+        warn("This env runs on MockEngine, which is not the game. Use RustEngine.", stacklevel=3)
     for name in {*ladder.scripted_opponents, *ladder.anchors, *ladder.probe_opponents}:
         scripts.refuse_unless_repeatable(name, env, code.opponents)
     if code.build_env is not None:

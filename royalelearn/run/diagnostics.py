@@ -88,8 +88,6 @@ def doctor(config: Config, imports: Sequence[str]) -> Iterator[str]:
     state, runtime = create.init(config, imports), config.runtime
     layout, shape = state.layout, geometry(replace(config, experiment=state.config))
     yield f"env: {layout.engine}, {layout.actions.size} actions, and battles are repeatable"
-    if layout.engine.startswith("MockEngine"):
-        yield "     MockEngine is not the game"
     env = envs.make_env(state.config.env, runtime.code.build_env)
     refuse_if(islice(checks.mask_problems(env), 10), "The masks do not agree with the engine")
     yield "masks: they agree with the engine along one battle"

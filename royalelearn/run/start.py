@@ -53,8 +53,6 @@ def introduce(state: State, runtime: Runtime, observer: Observer) -> tuple[str, 
     shape, layout = geometry(Config(experiment=state.config, runtime=runtime)), state.layout
     if why_not:
         observer.say(why_not)
-    if layout.engine.startswith("MockEngine"):
-        observer.say("This env runs on MockEngine, which is not the game. Use engine=RustEngine().")
     if not layout.skips_builds:
         observer.say("This env's observation is built at forced decisions too, which is slower.")
     if (idle := sizing.workers(runtime) - shape.tables) > 0:
