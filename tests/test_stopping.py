@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from contextlib import contextmanager, nullcontext, suppress
+from multiprocessing.connection import Connection
 
 import psutil
 import pytest
@@ -17,6 +18,7 @@ from royalegym import RustEngine, load_trace, verify_trace
 
 import royalelearn as rl
 from royalelearn.rollout import envs
+from royalelearn.rollout.executors import Pool
 from royalelearn.run import folders, logs, loop, sealed
 from tests.support import (
     Notes,
@@ -289,3 +291,23 @@ def test_fifty_kills_at_random_moments_leave_a_run_byte_identical(tmp_path):
 
     assert lasting(run) == lasting(tmp_path / "calm")
     assert (run / logs.METRICS).read_bytes().count(b"\n") == length
+
+
+@posix
+def test_a_worker_that_dies_half_way_through_sending_its_result_is_replaced(tmp_path):
+    def job(fuse):
+        def torn(connection, data, send=Connection._send):
+            send(connection, data[:500])
+            if len(data) > 500:
+                os._exit(9)
+
+        if fuse.exists():
+            fuse.unlink()
+            Connection._send = torn
+        return bytes(100_000)
+
+    (tmp_path / "lit").touch()
+    pool = Pool(workers=2, hang_seconds=300)
+    assert pool.map(job, [tmp_path / "lit", tmp_path / "unlit"]) == [bytes(100_000)] * 2
+    assert pool.failures == 1
+    pool.close()

@@ -83,13 +83,25 @@ class Pool:
         while running:
             finished, _ = wait(running, timeout=1, return_when=FIRST_COMPLETED)
             silent = 0 if finished else silent + 1
+            if silent and any(worker.exitcode for worker in self._processes()):
+                raise BrokenProcessPool("A worker died.")
             if silent > self.hang_seconds:
                 raise TimeoutError(f"No table ended in rollout.hang_seconds = {self.hang_seconds}.")
             for future in sorted(finished, key=lambda future: future.exception() is not None):
                 results[running.pop(future)] = future.result()
 
+    def _processes(self) -> list[Any]:
+        return list(self._pool._processes.values())
+
     def close(self) -> None:
         if self._pool is not None:
+            # If a worker dies half way through sending, loky waits for the rest for ever. Its
+            # read ends only when every end of that pipe is closed, for which it has no public way.
+            for worker in self._processes():
+                with suppress(psutil.Error):
+                    if worker.exitcode is None:
+                        psutil.Process(worker.pid).kill()
+            self._pool._result_queue._writer.close()
             self._pool.shutdown(kill_workers=True)
             self._pool = None
 
