@@ -14,7 +14,7 @@ import royalelearn as rl
 from royalelearn import packed
 from royalelearn.batch import Battle
 from royalelearn.config.experiment import EnvConfig
-from royalelearn.kernels.plan import tables
+from royalelearn.kernels.seating import tables
 from royalelearn.layout import MASK
 from royalelearn.rollout import envs
 from royalelearn.rollout.reward import ShapedReward
@@ -126,10 +126,11 @@ def random_battle(env, seed):
 
 
 AWKWARD = ("Rage", "Mirror", "Cannon", "Tesla", "Miner", "GoblinDrill", "Heal", "RageBarbarian")
+HUTS = ("Xbow", "Mortar", "GoblinHut", "Elixir Collector", "Tombstone", "Log", "HogRider", "Arrows")
 
 
 @pytest.mark.parametrize(
-    "settings", [{"deck": "random"}, {"deck": AWKWARD}, {"command_delay_ticks": 25}]
+    "settings", [{"deck": "random"}, {"deck": AWKWARD}, {"deck": HUTS}, {"command_delay_ticks": 25}]
 )
 @given(seeds)
 @on_the_engine(5)

@@ -13,12 +13,24 @@ from msgspec.structs import replace
 import royalelearn as rl
 from royalelearn import packed, tree
 from royalelearn.config.experiment import BackoffConfig, Geometric, Linear, Piecewise, PPOConfig
-from royalelearn.kernels import adam, advantage, lesson, loss, ppo, scaler, schedules
+from royalelearn.kernels import (
+    adam,
+    advantage,
+    forecast,
+    lesson,
+    loss,
+    muon,
+    ppo,
+    sampling,
+    scaler,
+    schedules,
+)
 from royalelearn.kernels.plan import live_actor
 from royalelearn.kernels.rng import stream
+from royalelearn.nets.lanes import Lanes
 from royalelearn.nets.policy import Policy
 from royalelearn.state import Backoff, Counters, Scaler
-from tests.support import advance, on_the_engine, smoke_batch, smoke_state
+from tests.support import advance, on_the_engine, play, smoke_batch, smoke_state
 
 small = st.floats(-5, 5)
 share = st.floats(0, 1)
@@ -26,7 +38,7 @@ iterations = st.integers(0, 8)
 
 
 def setting(state, **changes):
-    config = replace(state.config, ppo=replace(state.config.ppo, **changes))
+    config = replace(state.config, ppo=replace(state.config.ppo, sure_wait_share=1, **changes))
     return ppo.Setting(
         config, state.layout, schedules.rates(config, state.counters, Backoff()), stream(0, "test")
     )
@@ -68,7 +80,8 @@ def test_adam_equals_torchs(gradients, beta1, beta2):
 @on_the_engine(4)
 def test_an_update_is_torchs_adam_on_the_clipped_gradient_from_the_trees_moments(iteration, limit):
     state, material = smoke_state(iteration), taught(iteration)
-    learner, told = state.learner, setting(state, epochs=1, batch_size=10**6, max_grad_norm=limit)
+    learner = state.learner
+    told = setting(state, epochs=1, batch_size=10**6, max_grad_norm=limit, muon=0)
     weights = {
         name: torch.tensor(value, requires_grad=True) for name, value in learner.weights.items()
     }
@@ -90,6 +103,76 @@ def test_an_update_is_torchs_adam_on_the_clipped_gradient_from_the_trees_moments
         assert after.adam.mean[name] == pytest.approx(
             optimiser.state[weight]["exp_avg"].numpy(), abs=1e-6
         )
+
+
+@given(st.integers(0, 2**31), st.integers(1, 40), st.integers(1, 40))
+def test_muon_keeps_the_singular_vectors_and_takes_each_value_through_its_quintic(seed, tall, wide):
+    momentum = np.random.default_rng(seed).normal(size=(tall, wide))
+    left, values, right = np.linalg.svd(momentum / np.linalg.norm(momentum), full_matrices=False)
+    for _ in range(5):
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    expected = left * values @ right * max(tall, wide) ** 0.5
+    assert muon.direction(torch.tensor(momentum)).numpy() == pytest.approx(expected, abs=1e-6)
+
+
+@given(st.integers(1, 8))
+@on_the_engine(3)
+def test_the_matrices_take_muons_step_from_the_trees_momentum_and_all_else_adams(iteration):
+    state, material = smoke_state(iteration), taught(iteration)
+    learner, once = state.learner, {"epochs": 1, "batch_size": 10**6, "max_grad_norm": 1e9}
+    told = setting(state, **once)
+    slopes, (after, _) = ppo.gradient(learner, material, told), ppo.step(learner, material, told)
+    expected = dict(ppo.step(learner, material, setting(state, **once, muon=0))[0].weights)
+    for name in Lanes.matrices:
+        nesterov = 0.81 * learner.adam.mean[name] + 0.19 * slopes[name]
+        down = muon.direction(torch.tensor(nesterov)).numpy()
+        expected[name] = learner.weights[name] - 0.2 * told.rates.actor * down
+    for name, weight in expected.items():
+        assert after.weights[name] == pytest.approx(weight, abs=2e-5)
+
+
+@given(iterations, st.floats(0.05, 1))
+@on_the_engine(10)
+def test_thinning_keeps_every_play_and_gives_every_row_a_mean_weight_of_one(iteration, share):
+    rows, draws = smoke_batch(iteration).rows, 2000
+    total = np.zeros(len(rows))
+    for offset in (np.arange(draws) + 0.5) / draws:
+        at, weight = sampling.thinned(rows, share, offset)
+        total[at] += weight
+    assert total / draws == pytest.approx(1, abs=0.02)
+    assert weight[rows.action[at] > 0].tolist() == [1] * np.count_nonzero(rows.action)
+    assert len(sampling.thinned(rows, 0.2, 0.5).at) < len(rows) / 2
+
+
+@given(iterations, st.integers(0, 2**31))
+@on_the_engine(3)
+def test_a_wait_that_stands_for_several_gives_the_gradient_of_that_many_copies(iteration, seed):
+    state, material = smoke_state(iteration + 1), taught(iteration)
+    at, ones = sampling.whole(material.rows)
+    copies = np.where(material.rows.action > 0, 1, stream(seed, "").integers(1, 5, len(at)))
+    weighted, repeated = (
+        ppo.gradient(state.learner, material, setting(state), sampling.Sample(*sample))
+        for sample in ((at, copies.astype(np.float32)), (at.repeat(copies), ones.repeat(copies)))
+    )
+    for name in weighted:
+        assert weighted[name] == pytest.approx(repeated[name], abs=1e-6)
+
+
+def test_a_forecast_is_the_discounted_sum_of_what_each_tower_goes_on_to_lose():
+    state = rl.with_value(smoke_state(0), "config.rollout.max_decisions", 150)
+    state = rl.with_value(state, "config.rollout.battles", 8)
+    rows = play(state).rows
+    vector = packed.unpack(rows.obs, state.layout)["vector"]
+    own, enemy = (state.layout.fields[f"{side}_tower_hp"][0] for side in ("own", "enemy"))
+    health = vector[:, [own + 1, enemy + 1, own + 2, enemy + 2]]
+    found = forecast.targets(rows, state.layout).reshape(len(rows), 4, -1)
+    for at in range(len(rows)):
+        seated = (rows.battle == rows.battle[at]) & (rows.seat == rows.seat[at])
+        (later,) = np.nonzero(seated & (rows.decision >= rows.decision[at]))
+        lost, age = -np.diff(health[later], axis=0), rows.decision[later[:-1]] - rows.decision[at]
+        expected = np.stack([size * gamma**age @ lost for gamma, size in forecast.HORIZONS], 1)
+        assert found[at] == pytest.approx(expected, abs=1e-5)
+    assert found.max((0, 2)).min() > 0
 
 
 def ppo_objective(ratio, gain, config):

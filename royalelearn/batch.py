@@ -10,6 +10,7 @@ from royalelearn.tree import Array, FrozenMap, Node
 __all__ = [
     "GOES_ON",
     "LIVE",
+    "MATCH_TEMPERATURE",
     "SCRIPTED",
     "TERMINATED",
     "TRUNCATED",
@@ -27,6 +28,9 @@ LIVE = "live"
 SCRIPTED = "scripted:"
 
 GOES_ON, TERMINATED, TRUNCATED = range(3)
+
+MATCH_TEMPERATURE = 0.1
+"""How a bot plays outside training, where trying out worse moves teaches it nothing."""
 
 type Purpose = Literal["train", "gate", "probe", "eval"]
 
@@ -62,6 +66,7 @@ class Plan(Node, frozen=True, kw_only=True):
     gamma: float
     max_decisions: int
     keeps_forced: bool = False
+    temperature: float = 1.0
 
 
 class Rows(Node, frozen=True, kw_only=True):

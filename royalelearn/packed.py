@@ -8,7 +8,7 @@ import numpy as np
 from royalelearn.layout import MASK, Layout, Obs
 from royalelearn.tree import Array, FrozenMap, Node, children
 
-__all__ = ["Packed", "concatenate", "pack", "stack", "taker", "unpack"]
+__all__ = ["Packed", "concatenate", "entry", "observer", "pack", "stack", "taker", "unpack"]
 
 
 class Column(Node, frozen=True, kw_only=True):
@@ -74,6 +74,23 @@ def taker(packed: Packed) -> Callable[[Array], Packed]:
     return lambda rows: Packed(
         masks=packed.masks[rows], columns=FrozenMap({key: taken(key, rows) for key in stops})
     )
+
+
+def entry(packed: Packed, layout: Layout, key: str, place: int) -> Array:
+    """One entry of one key, for every row, without unpacking the rest."""
+    column, (byte, bit) = packed.columns[key], divmod(place, 8)
+    up_to_it = column.where[:, byte] >> (7 - bit)
+    rank = np.bitwise_count(column.where[:, :byte]).sum(1, dtype=int) + np.bitwise_count(up_to_it)
+    departs, starts = up_to_it & 1 > 0, np.cumsum(column.counts) - column.counts
+    found = np.full(len(departs), layout.usual[key].flat[place])
+    found[departs] = column.values[(starts + rank - 1)[departs]]
+    return found
+
+
+def observer(packed: Packed, layout: Layout) -> Callable[[Array], Obs]:
+    """A function that gives the observations of any rows."""
+    take = taker(packed)
+    return lambda rows: unpack(take(rows), layout)
 
 
 def concatenate[T](parts: Sequence[T]) -> T:

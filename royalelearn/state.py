@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
-from royalelearn.batch import Actor
+from royalelearn.batch import Actor, Battle
 from royalelearn.config.experiment import Count, EnvConfig, Experiment, GateConfig
 from royalelearn.layout import Layout
 from royalelearn.tree import Array, FrozenMap, Node
@@ -149,6 +149,21 @@ class Ladder(Node, frozen=True, kw_only=True):
     recent: tuple[tuple[str, float], ...] = ()
     """The live policy's latest opponents, with its scores."""
 
+    @property
+    def snapshots(self) -> tuple[Snapshot, ...]:
+        """The pool, and the candidate of the running gate."""
+        return (*self.pool, self.gate.candidate) if self.gate else self.pool
+
+
+class Deal(Node, frozen=True, kw_only=True):
+    """All that a plan takes from the state of one moment."""
+
+    terms: Digest
+    """Of the settings and the env that it was dealt under."""
+    actors: FrozenMap[Actor]
+    tables: tuple[tuple[Battle, ...], ...]
+    gamma: float
+
 
 class Report(Node, frozen=True, kw_only=True):
     """What the last iteration measured. What it did not measure is absent."""
@@ -169,6 +184,8 @@ class State(Node, frozen=True, kw_only=True):
     streaks: FrozenMap[int]
     """For each alarm, the iterations running in which its condition held."""
     report: Report
+    upcoming: Deal | None = None
+    """With `rollout.overlap`, the next iteration's battles, dealt before the latest update."""
     objective: int = OBJECTIVE
 
 

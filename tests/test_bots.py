@@ -36,6 +36,21 @@ def test_a_bot_works_in_royalegyms_tools(pristine_run):
         rg.play_battle(rg.make_env(), bot)
 
 
+def test_a_bot_plays_as_often_as_in_training_and_mostly_its_likeliest_card():
+    state = rl.with_value(smoke_state(0), "learner.weights.plan_worth", np.ones((8, 1), np.float32))
+    saved, rng = bots.bot_of(state), np.random.default_rng(0)
+    obs = max(singles(smoke_batch(0), state.layout), key=lambda obs: obs["vector"][0])
+    chances = Bot(saved).probabilities(obs)
+    cards = chances[1:].reshape(4, -1).sum(1, dtype=float)
+    for bot, power in ((Bot(saved), 10), (Bot(saved, temperature=1), 1)):
+        options = [-(-bot.act(obs, obs[MASK], rng) // 576) for _ in range(1500)]
+        expected = [chances[0], *cards.sum() * cards**power / (cards**power).sum()]
+        assert np.bincount(options, minlength=5) / 1500 == pytest.approx(expected, abs=0.04)
+    assert max(cards**10 / (cards**10).sum()) * cards.sum() > cards.max() + 0.1
+    with pytest.raises(rl.Refusal, match="temperature"):
+        Bot(saved, temperature=float("nan"))
+
+
 def test_a_greedy_bot_takes_its_likeliest_option():
     state = rl.with_value(
         smoke_state(0), "learner.weights.plan_worth", np.ones((8, 1), np.float32) * 9
@@ -52,9 +67,9 @@ def test_a_bot_that_stacks_frames_plays_as_in_training_and_notices_a_new_battle(
     batch, bot = play(state), Bot(bots.bot_of(state))
     seen, choose = [], bot._policy.choose
 
-    def watched(frames, uniforms):
+    def watched(frames, *others):
         seen.append(bot._policy.probabilities(frames)[0])
-        return choose(frames, uniforms)
+        return choose(frames, *others)
 
     bot._policy.choose = watched
     for obs in singles(batch, state.layout):  # one seat after another, with nothing between

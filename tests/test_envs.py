@@ -228,7 +228,7 @@ def test_a_warm_start_begins_as_its_bot_and_can_hold_its_actor_still(tmp_path):
         change.path
         for change in rl.diff(smoke_state(5).learner.weights, advance(first).learner.weights)
     }
-    assert moved == {"critic_in", "critic_out"}
+    assert moved == {"critic_forecast", "critic_in", "critic_out"}
     loose, held = (
         advance(rl.with_value(first, "config.warm_start.kl_weight", w), 8) for w in (1e-9, 100)
     )

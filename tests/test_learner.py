@@ -112,7 +112,7 @@ def test_the_critics_rate_moves_only_the_critic():
     moved = {
         change.path for change in rl.diff(after.learner.weights, smoke_state(0).learner.weights)
     }
-    assert set(after.learner.weights) - moved == {"critic_in", "critic_out"}
+    assert set(after.learner.weights) - moved == {"critic_forecast", "critic_in", "critic_out"}
 
 
 def test_it_works_off_the_main_thread_and_twice_at_once(tmp_path):

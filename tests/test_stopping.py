@@ -18,7 +18,8 @@ from royalegym import RustEngine, load_trace, verify_trace
 
 import royalelearn as rl
 from royalelearn.rollout import envs
-from royalelearn.rollout.executors import Pool
+from royalelearn.rollout.executors import Crew
+from royalelearn.rollout.processes import ProcessWorker
 from royalelearn.run import folders, logs, loop, sealed
 from tests.support import (
     Notes,
@@ -307,7 +308,7 @@ def test_a_worker_that_dies_half_way_through_sending_its_result_is_replaced(tmp_
         return bytes(100_000)
 
     (tmp_path / "lit").touch()
-    pool = Pool(workers=2, hang_seconds=300)
-    assert pool.map(job, [tmp_path / "lit", tmp_path / "unlit"]) == [bytes(100_000)] * 2
+    pool = Crew(ProcessWorker, lambda: 2, hang_seconds=300)
+    assert list(pool.map(job, [tmp_path / "lit", tmp_path / "unlit"])) == [bytes(100_000)] * 2
     assert pool.failures == 1
     pool.close()

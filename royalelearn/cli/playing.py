@@ -27,17 +27,21 @@ def evaluate(
     b: Player,
     games: Annotated[int, Option(min=1, max=1_000_000, help="Rounded up to pairs.")] = 200,
     seed: Seed = 0,
+    temperature: Annotated[float | None, Option(help="At 1, bots explore as in training.")] = None,
     sets: o.Sets = None,
     workers: o.Workers = None,
     imports: o.Imports = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Score A against B, from both seats."""
+    from royalelearn.batch import MATCH_TEMPERATURE
     from royalelearn.run import contests
 
     o.find_user_code(a, b)
     changes = o.changes(sets, workers)
-    result = contests.evaluate(contests.venue([a, b], changes, imports or ()), a, b, games, seed)
+    temperature = MATCH_TEMPERATURE if temperature is None else temperature
+    venue = contests.venue([a, b], changes, imports or ())
+    result = contests.evaluate(venue, a, b, games, seed, temperature)
     if as_json:
         return o.show_json({"a": a, "b": b, **result._asdict()})
     return o.show(
@@ -94,7 +98,7 @@ def play(
     o.find_user_code(checkpoint, opponent)
     players = checkpoint, SCRIPTED + opponent if opponent in SCRIPTS else opponent
     venue = contests.venue(players, o.changes(sets) | {"rollout.executor": "inline"}, imports or ())
-    _show_battle(venue, *contests.play(venue, [(seed, players)]), out=out, viser=viser)
+    _show_battle(venue, *contests.play(venue, [("eval", seed, players)]), out=out, viser=viser)
 
 
 @app.command()

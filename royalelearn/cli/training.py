@@ -155,30 +155,35 @@ def bench(
     sets: o.Sets = None,
     workers: o.Workers = None,
     runs_dir: o.RunsDir = None,
-    seconds: Annotated[float, Option(min=0.1, help="How long to train for.")] = 24,
+    seconds: Annotated[float, Option(min=0.1, help="How long to train for.")] = 45,
     imports: o.Imports = None,
     as_json: o.AsJson = False,
 ) -> None:
     """Time whole training against merely stepping stock royalegym."""
-    from royalelearn.run import diagnostics
+    from royalelearn.run.bench import bench
     from royalelearn.run.checkpoint import load
 
     o.find_user_code(checkpoint)
     settings = o.config(config, profile, o.changes(sets, workers, runs_dir=runs_dir), imports)
-    found = diagnostics.bench(
-        settings, load(checkpoint, imports or ()) if checkpoint else None, seconds
-    )
+    found = bench(settings, load(checkpoint, imports or ()) if checkpoint else None, seconds)
     if as_json:
         return o.show_json(found)
-    return o.show(
+    costs = found["costs"]
+    o.show(
         f"env steps a second on {found['workers']} workers\n"
         f"  training, update included  {found['training']:8,.0f}  {found['ratio']:.2f}x stock\n"
         f"  stock stepping, no learner {found['stock']:8,.0f}\n"
         f"  the engine alone           {found['engine']:8,.0f}\n"
         f"forced decisions {found['forced_share']:.0%}\n"
         f"time: collect {found['collect_share']:.0%}, step {found['step_share']:.0%}, "
-        f"logs and saves {found['other_share']:.0%}"
+        f"logs and saves {found['other_share']:.0%}\n"
+        f"an env step: playing {1e6 * costs['play']:.0f} us, update {1e6 * costs['learn']:.0f} us, "
+        f"planning and logs {1e6 * costs['drive']:.1f} us, {costs['wire']:.0f} bytes sent\n"
+        f"a row: {costs['row_bytes']:.0f} bytes\n"
+        "predicted, with the update no faster than here"
     )
+    line = "  {cores:5,} cores {env_steps_per_second:9,.0f} env steps a second, held by {limit}"
+    return o.show("\n".join(map(line.format_map, found["predicted"])))
 
 
 @app.command()

@@ -166,6 +166,8 @@ class RolloutConfig(Node, frozen=True, kw_only=True):
     """Battles an iteration, evaluation's included. "auto" is a table a core, and two at least."""
     table_size: Width = 16
     """Battles that share each forward pass on one worker."""
+    overlap: bool = True
+    """Play the next batch while this one is learned from, with weights one iteration old."""
     max_decisions: Size = 20_000
     """A battle is truncated here. A real one ends within 615 decisions of 500 ms."""
     reseed_iterations: tuple[Count, ...] = ()
@@ -186,8 +188,8 @@ class BackoffConfig(Node, frozen=True, kw_only=True):
 
 
 class PPOConfig(Node, frozen=True, kw_only=True):
-    learning_rate: Schedule = Geometric(start=3e-3, end=5e-4, over=3_000_000)
-    """Adam's step size."""
+    learning_rate: Schedule = Geometric(start=3e-3, end=5e-4, over=8_000_000)
+    """The optimiser's step size."""
     critic_learning_rate: Schedule | None = None
     """For the weights that only the critic uses, if it should differ."""
     gamma: Schedule = 0.993
@@ -204,16 +206,24 @@ class PPOConfig(Node, frozen=True, kw_only=True):
     """Pull towards trying every legal card. Unlike entropy, it holds as a card's chance nears 0."""
     epochs: Width = 2
     """Passes over each batch."""
-    batch_size: Size = 1024
-    """Rows in a gradient step, at most."""
-    minibatch_size: Size = 1024
-    """Rows in memory at once. It changes the gradient only by rounding."""
+    batch_size: Size | Auto = "auto"
+    """Rows that a gradient step stands for, at most. "auto" is 32 a battle, and 1,024 at least."""
+    sure_wait_share: Annotated[float, Meta(ge=0.01, le=1)] = 0.2
+    """An epoch looks at this share of the waits that were all but sure, and weights them up."""
+    minibatch_size: Size | Auto = "auto"
+    """Rows in memory at once, which changes the gradient only by rounding. "auto" fits the card."""
+    bfloat16: bool = True
+    """residual: learn with the blocks in bfloat16, on a card that has it."""
     clip_range: Positive = 0.2
     """How far the probability ratio may move before it stops paying."""
     dual_clip: Annotated[float, Meta(gt=1, le=1e9)] = 3.0
     """The largest ratio that counts on a negative advantage."""
     value_weight: Amount = 0.5
     """Weight of the value loss."""
+    forecast_weight: Amount = 1.0
+    """lanes: weight, within the value loss, of foreseeing each tower's damage."""
+    muon: Amount = 0.2
+    """lanes: the size of Muon's step on the matrices, in learning rates. 0 gives them Adam's."""
     max_grad_norm: Positive = 1.0
     """The gradient is scaled down to this norm."""
     adam_betas: tuple[Annotated[float, Meta(ge=0, lt=1)], Annotated[float, Meta(ge=0, lt=1)]] = (
@@ -230,7 +240,7 @@ class PPOConfig(Node, frozen=True, kw_only=True):
     forced_rows: Literal["fold", "all", "critic_only", "critic_only_choice_mean"] = "fold"
     """What becomes of decisions where only waiting is legal."""
     threads: Width | Auto = "auto"
-    """Threads of the update. "auto" is one a core, and eight at most."""
+    """Threads of the update. "auto" is one a core, or with overlap one for four, up to eight."""
     backoff: BackoffConfig = BackoffConfig()
 
 

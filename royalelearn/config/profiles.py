@@ -14,7 +14,7 @@ PROFILES: dict[str, dict[str, Any]] = {
     "default": {},
     "smoke": {
         "net": {"token_width": 8, "hidden": 16, "critic_hidden": 8},
-        "rollout": {"battles": 4, "table_size": 2, "max_decisions": 60},
+        "rollout": {"battles": 4, "table_size": 2, "overlap": False, "max_decisions": 60},
         "ppo": {"batch_size": 128, "threads": 1},
         "ladder": {
             "candidate_every_env_steps": 1000,
@@ -24,14 +24,17 @@ PROFILES: dict[str, dict[str, Any]] = {
             "gate": {"max_pairs": 2, "anchor_pairs": 1, "pool_pairs": 1},
         },
     },
-    "laptop": _RESIDUAL
-    | {"rollout.battles": 32, "rollout.table_size": 8, "ppo.minibatch_size": 256},
+    "laptop": _RESIDUAL | {"rollout.battles": 32, "rollout.table_size": 8},
     "workstation": _RESIDUAL
-    | {"net.trunk_channels": 96, "net.trunk_blocks": 6, "rollout.battles": 192},
+    | {
+        "net.trunk_channels": 96,
+        "net.trunk_blocks": 6,
+        "rollout.battles": 192,
+        "ppo.batch_size": 2048,
+    },
     "many_core": {
         "net": {"token_width": 96, "hidden": 256, "critic_hidden": 128},
-        "rollout.table_size": 8,
-        "ppo": {"batch_size": 4096, "minibatch_size": 4096},
+        "device": "auto",
     },
 }
 

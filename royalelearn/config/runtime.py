@@ -14,9 +14,11 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
 
 class WorkerConfig(Settings, frozen=True, kw_only=True):
     workers: Annotated[int, Meta(ge=1, le=4096)] | Literal["auto"] = "auto"
-    """Worker processes. "auto" is one a core."""
-    executor: Literal["inline", "process"] = "process"
-    """Where tables are played: in this process, or on a pool of workers."""
+    """Worker processes. "auto" is one a core, of this machine or of the cluster."""
+    executor: Literal["inline", "process", "ray"] = "process"
+    """Where tables are played: in this process, on workers here, or on a Ray cluster."""
+    ray_address: str = ""
+    """The cluster to join, as `host:port` or "auto". If empty, one is started on this machine."""
     hang_seconds: Size = 300
     """Workers that finish nothing for this long, sleep aside, are replaced."""
 

@@ -33,8 +33,10 @@ def resolved(experiment: Experiment) -> Experiment:
     rollout, ppo = experiment.rollout, experiment.ppo
     if rollout.battles == "auto":
         rollout = replace(rollout, battles=rollout.table_size * max(2, _cores()))
+    if ppo.batch_size == "auto":
+        ppo = replace(ppo, batch_size=min(10**6, max(1024, 32 * int(rollout.battles))))
     if ppo.threads == "auto":
-        ppo = replace(ppo, threads=min(8, _cores()))
+        ppo = replace(ppo, threads=min(8, ceil(_cores() / 4) if rollout.overlap else _cores()))
     return replace(experiment, rollout=rollout, ppo=ppo)
 
 

@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from royalelearn import packed
 from royalelearn.batch import GOES_ON, Rows
 from royalelearn.config.experiment import PPOConfig
 from royalelearn.kernels import advantage, scaler
-from royalelearn.layout import Layout, Obs
+from royalelearn.layout import Obs
 from royalelearn.state import Scaler
 from royalelearn.tree import Array, Node
 
@@ -53,10 +52,10 @@ def step(moments: Scaler, rows: Rows, config: PPOConfig) -> tuple[Scaler, Lesson
     )
 
 
-def framer(lesson: Lesson, layout: Layout, frame_stack: int) -> Callable[[Array], list[Obs]]:
+def framer(
+    lesson: Lesson, observe: Callable[[Array], Obs], frame_stack: int
+) -> Callable[[Array], list[Obs]]:
     """A function from rows to their frames, the newest first. A battle's first row repeats."""
-    take = packed.taker(lesson.rows.obs)
     return lambda at: [
-        packed.unpack(take(np.maximum(at - age, lesson.first[at])), layout)
-        for age in range(frame_stack)
+        observe(np.maximum(at - age, lesson.first[at])) for age in range(frame_stack)
     ]

@@ -13,8 +13,8 @@ from royalelearn.tree import Array
 
 __all__ = ["Matchmaker", "pairing", "pool_weights"]
 
-_BLOCK = 24
-"""Ordinals that share a pool opponent, so that a table needs few different networks."""
+_BLOCK = 64
+"""Battles of an iteration that share a pool opponent, so that a table needs few networks."""
 
 
 class Matchmaker(Protocol):
@@ -46,7 +46,8 @@ def pairing(state: State, ordinal: int) -> tuple[str, str]:
     elif turn < mix[1]:
         names = [member.name for member in state.ladder.pool]
         weights = pool_weights(names, state.ladder.recent, config)
-        opponent = names[stream(seed, "pool", ordinal // _BLOCK).choice(len(names), p=weights)]
+        block = state.counters.iteration, abs(ordinal - state.counters.battles) // _BLOCK
+        opponent = names[stream(seed, "pool", *block).choice(len(names), p=weights)]
     else:
         opponent = LIVE
     return (opponent, LIVE) if seat else (LIVE, opponent)

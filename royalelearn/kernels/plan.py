@@ -1,20 +1,19 @@
 """`plan`: the battles of the next iteration."""
 
-from collections.abc import Sequence
-from itertools import groupby
 from math import ceil
 
+from msgspec.structs import replace
+
 from royalelearn import names
-from royalelearn.batch import LIVE, SCRIPTED, Actor, Battle, Plan, Purpose
+from royalelearn.batch import LIVE, SCRIPTED, Actor, Plan
 from royalelearn.errors import Refusal
 from royalelearn.kernels import gate, matchmaker, schedules
 from royalelearn.kernels.rng import battle_seed
-from royalelearn.state import State
-from royalelearn.tree import FrozenMap
+from royalelearn.kernels.seating import Entry, both_seats, numbered, tables
+from royalelearn.state import Counters, Deal, State
+from royalelearn.tree import FrozenMap, digest
 
-__all__ = ["live_actor", "plan", "tables"]
-
-type _Entry = tuple[Purpose, int, tuple[str, str]]
+__all__ = ["deal_ahead", "held", "live_actor", "plan", "plan_ahead"]
 
 
 def live_actor(state: State) -> Actor:
@@ -24,68 +23,85 @@ def live_actor(state: State) -> Actor:
 
 def plan(state: State) -> Plan:
     """Which battles to play next, with their seeds, seats and weights."""
-    config, counters, ladder = state.config, state.counters, state.ladder
-    salt = config.rollout.reseed_iterations.count(counters.iteration + 1)
-    evaluation = _probes(state, salt)
-    evaluation += _gate_games(state, salt, len(evaluation))
-    pair = names.resolve(config.parts.matchmaker) if config.parts.matchmaker else matchmaker.pairing
-    training = max(1, int(config.rollout.battles) - len(evaluation))
-    entries: list[_Entry] = [
-        ("train", battle_seed(config.master_seed, "train", ordinal, salt), pair(state, ordinal))
-        for ordinal in range(counters.battles, counters.battles + training)
-    ]
-    battles = [
-        Battle(ordinal=ordinal, seed=seed, players=players, purpose=purpose)
-        for ordinal, (purpose, seed, players) in enumerate(entries + evaluation, counters.battles)
-    ]
-    frozen = [*ladder.pool, *([ladder.gate.candidate] if ladder.gate else [])]
-    actors = {snapshot.name: snapshot.actor for snapshot in frozen} | {LIVE: live_actor(state)}
-    playing = {
-        name for battle in battles for name in battle.players if not name.startswith(SCRIPTED)
-    }
-    if unknown := playing - set(actors):
-        raise Refusal(f"The matchmaker chose {min(unknown)!r}; the players are {list(actors)}")
+    return _planned(state, held(state) or _deal(state, state.counters), state.counters.iteration)
+
+
+def plan_ahead(state: State) -> Plan | None:
+    """With `rollout.overlap`, the plan that the next state will give, whatever the batch holds."""
+    deal = deal_ahead(state)
+    return _planned(state, deal, state.counters.iteration + 1) if deal else None
+
+
+def held(state: State) -> Deal | None:
+    """The deal in the tree, unless a setting that it came from has changed since."""
+    deal = state.upcoming
+    return deal if deal and deal.terms == _terms(state) else None
+
+
+def deal_ahead(state: State) -> Deal | None:
+    """The battles after the next ones, as far as this state can know them."""
+    if not state.config.rollout.overlap:
+        return None
+    before = [battle for table in plan(state).tables for battle in table]
+    purposes, now = [battle.purpose for battle in before], state.counters
+    cursor = replace(
+        now,
+        iteration=now.iteration + 1,
+        battles=now.battles + len(before),
+        evaluation_battles=now.evaluation_battles + len(before) - purposes.count("train"),
+    )
+    # What a gate plays next depends on its results, so it sits out while some are still to come.
+    return _deal(state, cursor, gate_plays="gate" not in purposes)
+
+
+def _terms(state: State) -> str:
+    config, ppo = state.config, state.config.ppo
+    dealing = config.master_seed, config.rollout, config.ladder, config.parts.matchmaker, ppo.gamma
+    return digest((dealing, config.net, config.obs, state.layout))
+
+
+def _planned(state: State, deal: Deal, iteration: int) -> Plan:
+    config = state.config
     return Plan(
-        iteration=counters.iteration,
+        iteration=iteration,
         env=config.env,
         layout=state.layout,
-        actors=FrozenMap({name: actors[name] for name in playing | {LIVE}}),
-        tables=tables(battles, config.rollout.table_size),
-        gamma=schedules.value(config.ppo.gamma, counters),
+        actors=deal.actors,
+        tables=deal.tables,
+        gamma=deal.gamma,
         max_decisions=config.rollout.max_decisions,
         keeps_forced=config.ppo.forced_rows != "fold",
     )
 
 
-def tables(battles: Sequence[Battle], table_size: int) -> tuple[tuple[Battle, ...], ...]:
-    """Seat battles at tables of nearly one size, with much the same work at each.
+def _deal(state: State, cursor: Counters, gate_plays: bool = True) -> Deal:
+    config, state = state.config, replace(state, counters=cursor)
+    salt = config.rollout.reseed_iterations.count(cursor.iteration + 1)
+    evaluation = _probes(state, salt)
+    if gate_plays:
+        evaluation += _gate_games(state, salt, len(evaluation))
+    pair = names.resolve(config.parts.matchmaker) if config.parts.matchmaker else matchmaker.pairing
+    training = max(1, int(config.rollout.battles) - len(evaluation))
+    entries: list[Entry] = [
+        ("train", battle_seed(config.master_seed, "train", ordinal, salt), pair(state, ordinal))
+        for ordinal in range(cursor.battles, cursor.battles + training)
+    ]
+    battles = numbered(entries + evaluation, cursor.battles)
+    actors = {each.name: each.actor for each in state.ladder.snapshots} | {LIVE: live_actor(state)}
+    playing = {
+        name for battle in battles for name in battle.players if not name.startswith(SCRIPTED)
+    }
+    if unknown := playing - set(actors):
+        raise Refusal(f"The matchmaker chose {min(unknown)!r}; the players are {list(actors)}")
+    return Deal(
+        terms=_terms(state),
+        actors=FrozenMap({name: actors[name] for name in playing | {LIVE}}),
+        tables=tables(battles, config.rollout.table_size),
+        gamma=schedules.value(config.ppo.gamma, cursor),
+    )
 
-    Every network at a table costs a forward pass each round, so battles with the same frozen
-    players sit together. The others are dealt round like cards.
-    """
 
-    def frozen(battle: Battle) -> list[str]:
-        return sorted(
-            name for name in battle.players if name != LIVE and not name.startswith(SCRIPTED)
-        )
-
-    count = ceil(len(battles) / table_size)
-    seated: list[list[Battle]] = [[] for _ in range(count)]
-    in_order = sorted(battles, key=lambda b: (frozen(b), sorted(b.players)), reverse=True)
-    for networks, group in groupby(in_order, frozen):
-        table = min(seated, key=len)
-        for battle in group:
-            if not networks or len(table) >= len(battles) // count:
-                table = min(seated, key=len)
-            table.append(battle)
-    return tuple(map(tuple, seated))
-
-
-def _both_seats(purpose: Purpose, seed: int, one: str, other: str) -> list[_Entry]:
-    return [(purpose, seed, (one, other)), (purpose, seed, (other, one))]
-
-
-def _probes(state: State, salt: int) -> list[_Entry]:
+def _probes(state: State, salt: int) -> list[Entry]:
     config, iteration = state.config.ladder, state.counters.iteration + 1
     if not config.probe_every_iterations or iteration % config.probe_every_iterations:
         return []
@@ -97,11 +113,11 @@ def _probes(state: State, salt: int) -> list[_Entry]:
         entry
         for script in dict.fromkeys(config.probe_opponents)
         for seed in seeds
-        for entry in _both_seats("probe", seed, LIVE, SCRIPTED + script)
+        for entry in both_seats("probe", seed, LIVE, SCRIPTED + script)
     ]
 
 
-def _gate_games(state: State, salt: int, probes: int) -> list[_Entry]:
+def _gate_games(state: State, salt: int, probes: int) -> list[Entry]:
     """A third of the iteration at once, which shares passes, whenever evaluation's share allows."""
     config, counters, running = state.config, state.counters, state.ladder.gate
     if running is None:
@@ -114,7 +130,7 @@ def _gate_games(state: State, salt: int, probes: int) -> list[_Entry]:
     return [
         entry
         for opponent, at in wanted
-        for entry in _both_seats(
+        for entry in both_seats(
             "gate",
             battle_seed(config.master_seed, "gate", at, salt),
             running.candidate.name,

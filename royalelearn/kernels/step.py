@@ -1,16 +1,18 @@
 """`step`: one iteration of learning. It only composes the other kernels."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
 from royalelearn import names
-from royalelearn.batch import Batch
+from royalelearn.batch import LIVE, Batch
 from royalelearn.errors import refuse_if
 from royalelearn.kernels import alarms, ladder, lesson, ppo, report, schedules
-from royalelearn.kernels.plan import live_actor
+from royalelearn.kernels.plan import deal_ahead, held, live_actor
 from royalelearn.kernels.rng import stream
 from royalelearn.nets.blas import one_thread
 from royalelearn.state import Counters, Report, State
-from royalelearn.tree import digest
+from royalelearn.tree import Array, digest
 
 __all__ = ["step"]
 
@@ -18,8 +20,11 @@ __all__ = ["step"]
 @one_thread()
 def step(state: State, batch: Batch, device: str = "cpu") -> State:
     """The state after learning from `batch`, which must have been played for `state`."""
-    _check(state, batch)
-    config = state.config
+    config, (played, gamma) = state.config, _as_played(state)
+    _check(state, batch, played, gamma)
+
+    # With overlap, the next battles are already being played, so they are dealt from this state.
+    state = replace(state, upcoming=deal_ahead(state))
 
     # Scale the rewards and estimate advantages.
     scaler, material = lesson.step(state.scaler, batch.rows, config.ppo)
@@ -28,7 +33,7 @@ def step(state: State, batch: Batch, device: str = "cpu") -> State:
     rates = schedules.rates(config, state.counters, state.backoff)
     rng = stream(config.master_seed, "update", state.counters.iteration)
     update: ppo.Update = names.resolve(config.parts.update) if config.parts.update else ppo.step
-    setting = ppo.Setting(config, state.layout, rates, rng, device)
+    setting = ppo.Setting(config, state.layout, rates, rng, device, played)
     learner, learning = update(state.learner, material, setting)
     backoff = schedules.back_off(
         state.backoff, learning.get("ppo/kl@choice", 0), config.ppo.backoff
@@ -46,12 +51,15 @@ def step(state: State, batch: Batch, device: str = "cpu") -> State:
     return replace(state, streaks=streaks, report=Report(metrics=metrics, alarms=tripped))
 
 
-def _check(state: State, batch: Batch) -> None:
-    fits = {
-        "iteration": state.counters.iteration,
-        "weights_digest": digest(state.learner.weights),
-        "gamma": schedules.value(state.config.ppo.gamma, state.counters),
-    }
+def _as_played(state: State) -> tuple[Mapping[str, Array], float]:
+    """The weights and the discount of this state's plan."""
+    if deal := held(state):
+        return deal.actors[LIVE].weights, deal.gamma
+    return state.learner.weights, schedules.value(state.config.ppo.gamma, state.counters)
+
+
+def _check(state: State, batch: Batch, played: Mapping[str, Array], gamma: float) -> None:
+    fits = {"iteration": state.counters.iteration, "weights_digest": digest(played), "gamma": gamma}
     refuse_if(
         (
             f"its {name} is {getattr(batch, name)}, and the state's is {value}"

@@ -6,7 +6,7 @@ import numpy as np
 
 from royalelearn.layout import Actions
 from royalelearn.nets.network import Output
-from royalelearn.nets.ops import Ops, Tensor
+from royalelearn.nets.ops import NumpyOps, Ops, Tensor
 from royalelearn.tree import Array
 
 __all__ = ["Heads", "Judged", "entropy", "judge", "probabilities", "sample"]
@@ -51,8 +51,10 @@ def _first_heads(ops: Ops, output: Output, mask: Tensor, actions: Actions) -> tu
     return ops.log_softmax(_masked(ops, either, allowed)), ops.log_softmax(plays)
 
 
-def _tile_head(ops: Ops, output: Output, planes: Array, rows: Array, slots: Array) -> Tensor:
-    return ops.log_softmax(_masked(ops, output.place(rows, slots), planes[rows, slots] != 0))
+def _tile_head(ops: Ops, output: Output, planes: Tensor, rows: Array, slots: Array) -> Tensor:
+    where = (rows, slots) if isinstance(planes, Array) else (ops.tensor(rows), ops.tensor(slots))
+    legal = planes[where]
+    return ops.log_softmax(_masked(ops, output.place(rows, slots), legal != 0))
 
 
 def judge(ops: Ops, output: Output, mask: Array, action: Array, actions: Actions) -> Judged:
@@ -89,15 +91,28 @@ def _draw(log_probs: Array, uniform: Array | None) -> Array:
     return (totals > uniform[:, None] * totals[:, -1:]).argmax(1)  # type: ignore[no-any-return]
 
 
+def _cooled(log_probs: Array, temperature: float) -> Array:
+    if temperature == 1:
+        return log_probs
+    return NumpyOps().log_softmax(log_probs / temperature)  # type: ignore[no-any-return]
+
+
 def sample(
-    ops: Ops, output: Output, mask: Array, uniforms: Array | None, actions: Actions
+    ops: Ops,
+    output: Output,
+    mask: Array,
+    uniforms: Array | None,
+    actions: Actions,
+    temperature: float = 1.0,
 ) -> tuple[Array, Array]:
     """Actions and their log-probabilities, from [rows, 2] numbers in [0, 1).
 
-    Without numbers, take the likeliest option and then its likeliest tile.
+    The chances of cards and tiles are raised to the power 1 / temperature. That of playing is not:
+    a push with a small chance at each decision soon starts, and a cooled one never would. Without
+    numbers, take the likeliest option and then its likeliest tile.
     """
     wait, card = map(ops.array, _first_heads(ops, output, mask, actions))
-    options = np.concatenate([wait[:, :1], wait[:, 1:] + card], axis=1)
+    options = np.concatenate([wait[:, :1], wait[:, 1:] + _cooled(card, temperature)], axis=1)
     option = _draw(options, None if uniforms is None else uniforms[:, 0])
     log_prob = options[np.arange(len(option)), option]
     action = np.where(option > actions.slots, option - 1 - actions.slots + actions.first_button, 0)
@@ -105,6 +120,7 @@ def sample(
     if len(rows):
         slots = option[rows] - 1
         tiles = ops.array(_tile_head(ops, output, _planes(mask, actions), rows, slots))
+        tiles = _cooled(tiles, temperature)
         cell = _draw(tiles, None if uniforms is None else uniforms[rows, 1])
         action[rows] = 1 + slots * actions.cells + cell
         log_prob[rows] += tiles[np.arange(len(rows)), cell]

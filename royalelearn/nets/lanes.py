@@ -56,6 +56,11 @@ class _Thoughts(NamedTuple):
 
 
 class Lanes:
+    matrices: tuple[str, ...] = (
+        *("thing_in", "thing_out", "trunk_board", "trunk_vector", "trunk_hand", "trunk_block"),
+        *("plan", "critic_in", "place_thing", "place_maps", "place_near"),
+    )
+
     def __init__(self, config: NetConfig, layout: Layout, frame_stack: int) -> None:
         self.config, self.layout, self.frame_stack = config, layout, frame_stack
         actions = layout.actions
@@ -101,6 +106,7 @@ class Lanes:
             "plan_worth": dense(token, 1, 0.01),
             "critic_in": dense(hidden, self.config.critic_hidden, 0.5),
             "critic_out": dense(self.config.critic_hidden, 1, 0.1),
+            "critic_forecast": np.zeros((hidden, 6)),
         }
         for bar in self.layout.fields.keys() & {"own_elixir", "enemy_elixir"}:
             weights["trunk_vector"][slice(*self.layout.fields[bar])] *= 4  # one elixir is only 0.1
@@ -158,7 +164,9 @@ class Lanes:
 
         value = ops.relu(whole @ w["critic_in"]) @ w["critic_out"] if "critic_in" in w else whole
         place = partial(self._place, ops, w, _Thoughts(things, tokens, plans, worth, hand))
-        return Output(options, value[:, 0], place)
+        return Output(
+            options, value[:, 0], place, lambda: (trunk @ w["critic_forecast"]).reshape(rows, -1)
+        )
 
     def _place(
         self, ops: Ops, w: _Weights, thoughts: _Thoughts, rows: Array, slots: Array

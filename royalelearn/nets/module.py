@@ -1,5 +1,6 @@
 """A torch module as a network: the residual one, or a user's."""
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ from royalelearn.tree import Array
 
 __all__ = ["ModuleNetwork"]
 
+_MAKING = threading.Lock()
+
 
 class ModuleNetwork:
     """The module is made as `cls(config, layout, frame_stack)` and called on a list of frames.
@@ -27,6 +30,8 @@ class ModuleNetwork:
     values [rows]. All its state must be parameters, since only those are in the tree.
     """
 
+    matrices: tuple[str, ...] = ()
+
     def __init__(self, config: NetConfig, layout: Layout, frame_stack: int) -> None:
         cls: Any = Residual if config.kind == "residual" else names.resolve(config.kind, nn.Module)
         self._make: Callable[[], nn.Module] = lambda: cls(config, layout, frame_stack)
@@ -34,7 +39,7 @@ class ModuleNetwork:
 
     def _seeded(self, seed: int) -> nn.Module:
         # Modules draw their first weights from torch's global generator, so it is put back.
-        with torch.random.fork_rng(devices=[]), deterministic(1):
+        with _MAKING, torch.random.fork_rng(devices=[]), deterministic(1):
             torch.default_generator.manual_seed(seed)
             return self._make()
 
@@ -56,6 +61,8 @@ class ModuleNetwork:
     def forward(self, ops: Ops, weights: Mapping[str, Tensor], frames: Sequence[Obs]) -> Output:
         tensors = [{key: ops.tensor(value) for key, value in obs.items()} for obs in frames]
         module = self.module.to(next(iter(weights.values())).device).requires_grad_(False)
+        if isinstance(module, Residual) and isinstance(ops, TorchOps):
+            module.use_bfloat16(ops.bfloat16)
         options, tiles, value = torch.func.functional_call(module, dict(weights), (tensors,))
 
         def place(rows: Array, slots: Array) -> Tensor:

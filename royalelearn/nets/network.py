@@ -22,9 +22,14 @@ class Output(NamedTuple):
     """[rows]. It means nothing when the critic's weights are absent."""
     place: Callable[[Array, Array], Tensor]
     """(rows, slots) -> [len(rows), cells]: logits of where each of those cards goes."""
+    foresee: Callable[[], Tensor] | None = None
+    """() -> [rows, 12]: its guess at `kernels.forecast.targets`, if it makes one."""
 
 
 class Network(Protocol):
+    matrices: tuple[str, ...]
+    """The weights that Muon steps: those that mix features, and not tables of embeddings."""
+
     def init(self, rng: np.random.Generator) -> dict[str, Array]:
         """Fresh float32 weights."""
 

@@ -85,10 +85,12 @@ class NumpyOps:
 
     def sum_into(self, x: Tensor, rows: Array | Tensor, size: int) -> Tensor:
         # Quadratic, but a table is small, and there one product beats `np.add.at` many times over.
-        return (np.arange(size)[:, None] == rows).astype(x.dtype) @ x
+        sorter = np.zeros((size, len(x)), x.dtype)
+        sorter[rows, np.arange(len(x))] = 1
+        return sorter @ x
 
     def relu(self, x: Tensor) -> Tensor:
-        return np.maximum(x, 0)
+        return np.maximum(x, np.zeros(x.shape, x.dtype))  # against a scalar it is not vectorised
 
     def normalise(self, x: Tensor) -> Tensor:
         return x / np.sqrt(np.vecdot(x, x)[..., None] / x.shape[-1] + 1e-6)

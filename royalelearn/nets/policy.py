@@ -39,10 +39,14 @@ class Policy:
     def forward(self, frames: Sequence[Obs]) -> Output:
         return self.network.forward(self.ops, self.weights, frames)
 
-    def choose(self, frames: Sequence[Obs], uniforms: Array | None) -> tuple[Array, Array, Array]:
+    def choose(
+        self, frames: Sequence[Obs], uniforms: Array | None, temperature: float = 1.0
+    ) -> tuple[Array, Array, Array]:
         """Actions, their log-probabilities, and values."""
         output, mask = self.forward(frames), frames[0][MASK]
-        action, log_prob = distribution.sample(self.ops, output, mask, uniforms, self.actions)
+        action, log_prob = distribution.sample(
+            self.ops, output, mask, uniforms, self.actions, temperature
+        )
         return action, log_prob, self.ops.array(output.value)
 
     def probabilities(self, frames: Sequence[Obs]) -> Array:

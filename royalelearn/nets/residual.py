@@ -1,6 +1,7 @@
 """A residual convolutional trunk with a pointer head: each card asks the map where to go."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,8 @@ __all__ = ["Residual"]
 
 class Trunk(nn.Module):
     """Things are drawn on the arena, and the blocks run on it at half its resolution."""
+
+    in_bfloat16 = False
 
     def __init__(self, config: NetConfig, layout: Layout, sample: Scene) -> None:
         super().__init__()
@@ -55,8 +58,12 @@ class Trunk(nn.Module):
         overall = self.vector(seen.vector[:, 0]) + 0.3 * self.hand(seen.hand).mean(1)
         board = board.view(rows, *self.terrain.shape) + self.terrain + overall[:, None, None]
         board = board.permute(0, 3, 1, 2)
-        for block in self.blocks:
-            board = board + block(board)
+        # Only the convolutions are rounded. Their sum, and so every head, stays float32.
+        with (
+            torch.autocast(board.device.type, torch.bfloat16) if self.in_bfloat16 else nullcontext()
+        ):
+            for block in self.blocks:
+                board = board + block(board)
         board = board.relu()
         return board, torch.cat([board.mean((2, 3)), board.amax((2, 3)), overall], 1)
 
@@ -89,6 +96,10 @@ class Residual(nn.Module):
             nn.ReLU(),
             nn.Linear(config.critic_hidden, 1),
         )
+
+    def use_bfloat16(self, wanted: bool) -> None:
+        for trunk in filter(None, (self.trunk, self.critic_trunk)):
+            trunk.in_bfloat16 = wanted
 
     def forward(self, frames: Sequence[Mapping[str, Tensor]]) -> tuple[Tensor, Tensor, Tensor]:
         seen = scene.read(TorchOps(str(self.facts.device)), self.layout, frames)

@@ -1,6 +1,7 @@
 """Any observation as a scene: things standing on the board, a hand, and a vector for each lane."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -86,7 +87,7 @@ def _units(ops: Ops, _layout: Layout, obs: _Obs) -> Things:
         units[:, 5:6] / (units[:, 6:7] + 1),
         ops.xp.sqrt(ops.relu(units[:, 5:7]) / 1000),
         units[:, 7:11],
-        ops.floats(whole[:, 11:] // ops.tensor(_STATUS_BITS) % 2),
+        ops.floats(whole[:, 11:] & ops.tensor(_STATUS_BITS) > 0),
     ]
     x, y, weight = units[:, 3] / UNIT_GRID, units[:, 4] / UNIT_GRID, ops.floats(whole[:, 0] > 0)
     return Things(row, weight, x, y, whole[:, 1], whole[:, 2], ops.join(features))
@@ -153,8 +154,14 @@ def _vector(ops: Ops, layout: Layout, obs: _Obs) -> Tensor:
         values = ops.xp.asinh(ops.join(flat))
         ones = ops.xp.ones_like(values[:, :1])
         return ops.xp.stack([ops.join([values, ones]), ops.join([values, -ones])], axis=1)
-    order = np.tile(np.arange(obs["vector"].shape[1]), (2, 1))
-    for towers in ("own_tower_hp", "enemy_tower_hp"):
-        king = layout.fields[towers][0]
+    kings = layout.fields["own_tower_hp"][0], layout.fields["enemy_tower_hp"][0]
+    return obs["vector"][:, ops.tensor(_from_each_lane(obs["vector"].shape[1], kings))]
+
+
+@cache
+def _from_each_lane(size: int, kings: tuple[int, int]) -> Array:
+    """[2, size]: the vector's places, and the same with left and right towers swapped."""
+    order = np.tile(np.arange(size), (2, 1))
+    for king in kings:
         order[1, king + 1 : king + 3] = king + 2, king + 1
-    return obs["vector"][:, ops.tensor(order)]
+    return order

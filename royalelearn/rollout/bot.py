@@ -8,6 +8,7 @@ import numpy as np
 from royalegym import ClashParallelEnv
 
 from royalelearn import packed
+from royalelearn.batch import MATCH_TEMPERATURE
 from royalelearn.errors import Refusal, refuse_if
 from royalelearn.layout import MASK, Obs
 from royalelearn.nets.policy import Policy
@@ -15,18 +16,29 @@ from royalelearn.rollout.envs import make_env
 from royalelearn.state import SavedBot
 from royalelearn.tree import Array
 
-__all__ = ["Bot"]
+__all__ = ["Bot", "checked_temperature"]
 
 _SEATS_REMEMBERED = 64
+
+
+def checked_temperature(temperature: float) -> float:
+    if not 0.001 <= temperature <= 1000:
+        raise Refusal(f"A temperature must be from 0.001 to 1000, and {temperature} is not.")
+    return float(temperature)
 
 
 class Bot:
     """`bot.act(obs, mask, rng)` and `bot(obs)` give an action on an env from `bot.make_env()`."""
 
     def __init__(
-        self, saved: SavedBot, greedy: bool = False, build_env: Callable[[], Any] | None = None
+        self,
+        saved: SavedBot,
+        greedy: bool = False,
+        build_env: Callable[[], Any] | None = None,
+        temperature: float = MATCH_TEMPERATURE,
     ) -> None:
         self.saved, self.greedy, self._build_env = saved, greedy, build_env
+        self.temperature = checked_temperature(temperature)
         self._policy = Policy(saved.actor, saved.layout)
         self._rng = np.random.default_rng(0)
         self._frames: dict[np.random.Generator, deque[Obs]] = {}
@@ -63,12 +75,13 @@ class Bot:
         frames = self._see({**obs, MASK: mask}, rng)
         if not has_choice:
             return 0
+        uniforms = None if self.greedy else rng.random((1, 2))
         with self._policy.ops.on_one_thread():
-            action, _, _ = self._policy.choose(frames, None if self.greedy else rng.random((1, 2)))
+            action, _, _ = self._policy.choose(frames, uniforms, self.temperature)
         return int(action[0])
 
     def probabilities(self, obs: Obs) -> Array:
-        """The chance of each action on this observation, as if it were a battle's first."""
+        """The chance of each action at temperature 1, as if this were a battle's first choice."""
         return self._policy.probabilities([self._batch(obs)] * self._policy.frame_stack)[0]  # type: ignore[no-any-return]
 
     def _batch(self, obs: Obs) -> Obs:

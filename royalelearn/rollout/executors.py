@@ -1,122 +1,188 @@
 """Where tables are played. An executor changes when a result arrives, and never what it is."""
 
-import gc
-import os
-import signal
 import threading
-import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import suppress
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+from itertools import count
+from queue import PriorityQueue
 from typing import Any, Protocol
+from warnings import warn
 
-import psutil
-from loky import BrokenProcessPool, ProcessPoolExecutor
+from royalelearn.errors import BattleError, Refusal
 
-from royalelearn.errors import BattleError
-
-__all__ = ["Executor", "Inline", "Pool"]
+__all__ = ["Crew", "Executor", "Inline", "Lost", "Worker", "outcome"]
 
 _ATTEMPTS = 5
-"""Losses in a row, with no table finished between them, that mean the table itself is to blame."""
-
-_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+"""Workers lost to one table, or in a row as they start, that mean more than bad luck."""
 
 
 class Executor(Protocol):
     failures: int
     """How often workers have been lost."""
 
-    def map[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        """`function` of every item, in the items' order."""
+    def map[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
+        """`function` of every item, in the items' order. Overlap needs it to return at once."""
 
 
 class Inline:
-    """In this process, one table after another."""
+    """In this process, one table after another, as their results are asked for."""
 
     failures = 0
 
-    def map[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        return [function(item) for item in items]
+    def map[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
+        return map(function, items)
 
 
-class Pool:
-    """On worker processes, which stay warm. Work lost with a worker is done again."""
+class Lost(Exception):
+    """A worker died, or was killed."""
 
-    def __init__(self, workers: int, hang_seconds: int) -> None:
-        self.workers, self.hang_seconds, self.failures = workers, hang_seconds, 0
-        self._pool: Any = None
 
-    def map[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-        results: dict[int, R] = {}
-        losses = 0
-        while (done := len(results)) < len(items):
-            try:
-                self._attempt(function, items, results)
-            except (BrokenProcessPool, TimeoutError) as error:
-                self.close()
-                self.failures += 1
-                losses = losses + 1 if len(results) == done else 1
-                if losses == _ATTEMPTS:
-                    raise BattleError(
-                        f"Workers were lost {losses} times in a row. {error}"
-                    ) from error
-            except BaseException:
-                self.close()
-                raise
-        return [results[at] for at in range(len(items))]
+class Worker(Protocol):
+    def call(self, function: Callable[[Any], Any], item: Any) -> tuple[Any, BaseException | None]:
+        """`outcome(function, item)`, worked out there. Raises `Lost`."""
 
-    def _attempt[T, R](
-        self, function: Callable[[T], R], items: Sequence[T], results: dict[int, R]
+    def vet(self) -> str | None:
+        """Wait until it is ready, and say what is odd about it. Raises `Refusal` if it is unfit."""
+
+    def kill(self) -> None:
+        """From any thread. A call in progress raises `Lost`."""
+
+
+def outcome(function: Callable[[Any], Any], item: Any) -> tuple[Any, BaseException | None]:
+    """A result or an error, either of which can travel."""
+    try:
+        return function(item), None
+    except Refusal as refusal:
+        return None, refusal
+    except Exception:
+        return None, BattleError(f"A worker failed:\n\n{traceback.format_exc()}")
+
+
+@dataclass(order=True)
+class _Job:
+    turn: int
+    function: Any = field(default=None, compare=False)
+    item: Any = field(default=None, compare=False)
+    future: Future[Any] = field(default_factory=Future, compare=False)
+    losses: int = field(default=0, compare=False)
+
+
+class Crew:
+    """Workers that stay warm, each tended by a thread here. Work lost with one is done again.
+
+    `room` says how many there may be just now. No more are hired than one `map` has had items.
+    """
+
+    def __init__(
+        self, hire: Callable[[], Worker], room: Callable[[], int], hang_seconds: int
     ) -> None:
-        if self._pool is None:
-            self._pool = ProcessPoolExecutor(
-                self.workers, initializer=_serve, initargs=(os.getpid(),), env=_ONE_THREAD
-            )
-        running: dict[Future[R], int] = {
-            self._pool.submit(function, item): at
-            for at, item in enumerate(items)
-            if at not in results
-        }
-        # Seconds are counted, not read from a clock, so a laptop's sleep is one second at most.
-        silent = 0
-        while running:
-            finished, _ = wait(running, timeout=1, return_when=FIRST_COMPLETED)
-            silent = 0 if finished else silent + 1
-            if silent and any(worker.exitcode for worker in self._processes()):
-                raise BrokenProcessPool("A worker died.")
-            if silent > self.hang_seconds:
-                raise TimeoutError(f"No table ended in rollout.hang_seconds = {self.hang_seconds}.")
-            for future in sorted(finished, key=lambda future: future.exception() is not None):
-                results[running.pop(future)] = future.result()
+        self.hang_seconds, self.failures, self.is_closed = hang_seconds, 0, False
+        self.oddities: set[str] = set()
+        self._hire, self._room, self._turns = hire, room, count()
+        self._jobs: PriorityQueue[_Job] = PriorityQueue()
+        self._lock = threading.Lock()
+        self._workers: set[Worker] = set()
+        self._busy: set[Worker] = set()
+        self._refusals: list[Refusal] = []
+        self._told: set[str] = set()
+        self._threads = self._finished = self._wanted = 0
 
-    def _processes(self) -> list[Any]:
-        return list(self._pool._processes.values())
+    def map[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+        jobs = [_Job(next(self._turns), function, item) for item in items]
+        for job in jobs:
+            self._jobs.put(job)
+        self._wanted = max(self._wanted, len(jobs))
+        self._staff()
+        return (self._result(job.future) for job in jobs)
 
     def close(self) -> None:
-        if self._pool is not None:
-            # If a worker dies half way through sending, loky waits for the rest for ever. Its
-            # read ends only when every end of that pipe is closed, for which it has no public way.
-            for worker in self._processes():
-                with suppress(psutil.Error):
-                    if worker.exitcode is None:
-                        psutil.Process(worker.pid).kill()
-            self._pool._result_queue._writer.close()
-            self._pool.shutdown(kill_workers=True)
-            self._pool = None
+        with self._lock:
+            self.is_closed = True
+        for _ in range(self._threads):
+            self._jobs.put(_Job(-1))
+        for worker in list(self._workers):
+            worker.kill()
 
+    def _staff(self) -> None:
+        while self._threads < min(self._room(), self._wanted + len(self._refusals)):
+            threading.Thread(target=self._tend, daemon=True).start()
+            self._threads += 1
 
-def _serve(parent: int) -> None:
-    """A terminal sends Ctrl-C to workers too, but stopping is for the parent to do."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    gc.set_threshold(50_000)  # every env step makes hundreds of objects, and no cycle
+    def _result(self, future: Future[Any]) -> Any:
+        # Seconds are counted, not read from a clock, so a laptop's sleep is one second at most.
+        silent, finished = 0, self._finished
+        try:
+            while not wait([future], timeout=1).done:
+                silent, finished = (silent + 1) * (finished == self._finished), self._finished
+                self._staff()
+                if self.is_closed:
+                    raise BattleError("The workers were closed before this batch was played.")
+                if self._refusals and len(self._refusals) == self._threads:
+                    raise self._refusals[0]
+                if silent > self.hang_seconds:
+                    silent = 0
+                    self._end_hang()
+            for note in sorted({*self.oddities, *map(str, self._refusals)} - self._told):
+                self._told.add(note)
+                warn(note, stacklevel=1)
+            return future.result()
+        except BaseException:
+            self.close()
+            raise
 
-    def leave_with_parent() -> None:
-        # A killed parent lingers as a zombie until its own parent looks, so waiting is not enough.
-        with suppress(psutil.Error):
-            process = psutil.Process(parent)
-            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(1)
-        os._exit(1)
+    def _end_hang(self) -> None:
+        if not self._busy:
+            raise BattleError(f"No worker came in rollout.hang_seconds = {self.hang_seconds}.")
+        for worker in list(self._busy):
+            worker.kill()
 
-    threading.Thread(target=leave_with_parent, daemon=True).start()
+    def _tend(self) -> None:
+        """Keep one worker at work, replacing it for as long as it can be replaced."""
+        false_starts = 0
+        while false_starts < _ATTEMPTS:
+            with self._lock:
+                if self.is_closed:
+                    return
+                self._workers.add(worker := self._hire())
+            try:
+                false_starts += 1
+                if oddity := worker.vet():
+                    self.oddities.add(oddity)
+                false_starts = 0
+                while (job := self._jobs.get()).function:
+                    self._work(worker, job)
+            except Lost:
+                self.failures += 1
+            except Refusal as refusal:
+                # It stays, idle, so that its place does not go to another like it.
+                self._refusals.append(refusal)
+                return
+            worker.kill()
+            self._workers.discard(worker)
+        self._refusals.append(BattleError(f"Workers died as they started, {_ATTEMPTS} in a row."))
+
+    def _work(self, worker: Worker, job: _Job) -> None:
+        self._busy.add(worker)
+        try:
+            worker.call(bool, None)  # one that died while idle is no fault of this job's
+            job.losses += 1
+            result, error = worker.call(job.function, job.item)
+        except Lost as lost:
+            if job.losses < _ATTEMPTS:
+                self._jobs.put(job)
+            else:
+                job.future.set_exception(
+                    BattleError(
+                        f"Workers were lost {job.losses} times in a row. {lost} One is killed "
+                        f"if no table ends in rollout.hang_seconds = {self.hang_seconds}."
+                    )
+                )
+            raise
+        except Exception as unsendable:
+            result, error = None, unsendable
+        finally:
+            self._busy.discard(worker)
+        self._finished += 1
+        job.future.set_exception(error) if error else job.future.set_result(result)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
+from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,10 @@ _FIELDS = [
     VectorField("clock", 3, "share of regulation left, in overtime, share of overtime left"),
     VectorField("elixir_rate", 1, "(the rate's multiplier - 1) / 2"),
 ]
+
+# Packing numbers as bytes is several times quicker than making an array of a short list.
+_unit = Struct(f"{len(UNIT_COLUMNS)}h").pack
+_vector = Struct(f"{sum(field.size for field in _FIELDS)}f").pack
 
 
 class UnitObsBuilder(ObsBuilder):
@@ -95,43 +100,30 @@ class UnitObsBuilder(ObsBuilder):
     def _units(self, state: BattleState, team: int) -> Array:
         arena, number, tile = self.arena, self._number, self.arena.subtile
         sign, x0, y0 = (-1, arena.width, arena.height) if team else (1, 0, 0)
-        values: list[int] = []
-        for e in state.entities:
-            if e.tower_slot < 0:
-                values += (
-                    e.kind + 1,
-                    e.team != team,
-                    number[e.card_id],
-                    (x0 + sign * e.x) * UNIT_GRID // tile,
-                    (y0 + sign * e.y) * UNIT_GRID // tile,
-                    min(e.hp + e.shield, _LARGEST),
-                    min(e.max_hp, _LARGEST),
-                    e.flying and in_the_air(e, self.grounded_said),
-                    e.deploy_ticks > 0,
-                    e.attack_phase > 0,
-                    e.stun_ticks > 0,
-                    max(e.status_flags, 0) & _LARGEST,
-                )
+        rows = [
+            _unit(
+                e.kind + 1,
+                e.team != team,
+                number[e.card_id],
+                (x0 + sign * e.x) * UNIT_GRID // tile,
+                (y0 + sign * e.y) * UNIT_GRID // tile,
+                health if (health := e.hp + e.shield) < _LARGEST else _LARGEST,
+                e.max_hp if e.max_hp < _LARGEST else _LARGEST,
+                e.flying and in_the_air(e, self.grounded_said),
+                e.deploy_ticks > 0,
+                e.attack_phase > 0,
+                e.stun_ticks > 0,
+                e.status_flags > 0 and e.status_flags & _LARGEST,
+            )
+            for e in state.entities
+            if e.tower_slot < 0
+        ]
         for s in state.spells:
             x, y = (s.aim_x, s.aim_y) if s.team == team else (s.x, s.y)
             x, y = (x0 + sign * x) * UNIT_GRID // tile, (y0 + sign * y) * UNIT_GRID // tile
-            values += (
-                _SPELL,
-                s.team != team,
-                number[max(s.card_id, -1)],
-                x,
-                y,
-                0,
-                0,
-                0,
-                0,
-                0,
-                0,
-                0,
-            )
-        units = np.zeros(MAX_UNITS * len(UNIT_COLUMNS), np.int16)
-        units[: len(values)] = values[: units.size]
-        return units.reshape(MAX_UNITS, -1)
+            rows.append(_unit(_SPELL, s.team != team, number[max(s.card_id, -1)], x, y, *[0] * 7))
+        filled = bytearray().join(rows[:MAX_UNITS]).ljust(2 * MAX_UNITS * len(UNIT_COLUMNS), b"\0")
+        return np.ndarray((MAX_UNITS, len(UNIT_COLUMNS)), np.int16, filled)
 
     def _summary(self, state: BattleState, team: int) -> Array:
         own, enemy = state.players[team], state.players[1 - team]
@@ -139,7 +131,7 @@ class UnitObsBuilder(ObsBuilder):
         evolved = [row[0] for row in own.evo if row[2]]
         late = state.tick - state.regular_ticks
         # A tower's slot is named from its owner's side, so the enemy's left is on our right.
-        values = [
+        values = _vector(
             own.elixir_milli / 10_000 - own.pending_cost / 10,
             enemy.elixir_milli / 10_000,
             *[cost / 10 for cost in costs],
@@ -150,9 +142,9 @@ class UnitObsBuilder(ObsBuilder):
             enemy.crowns / 3,
             own.king_active,
             enemy.king_active,
-            max(0, -late) / state.regular_ticks,
+            late < 0 and -late / state.regular_ticks,
             state.overtime,
-            max(0, 1 - late / max(1, state.overtime_ticks)) * state.overtime,
+            state.overtime and max(0, 1 - late / max(1, state.overtime_ticks)),
             (state.elixir_rate - 1) / 2,
-        ]
-        return np.array(values, np.float32)
+        )
+        return np.frombuffer(bytearray(values), np.float32)

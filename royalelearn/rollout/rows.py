@@ -13,13 +13,13 @@ from royalelearn.tree import Array
 
 __all__ = ["Ledger"]
 
-_UNPACKED_BYTES = 2**21
+_UNPACKED_BYTES = 2**20
 """Observations are packed once this much has piled up, which is cheaper than at every pass."""
 
 
 class Ledger:
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.count = plan, 0
+        self.plan, self.count, self._packed_rows = plan, 0, 0
         self._waiting: list[Obs] = []
         self._packed: list[packed.Packed] = []
         self._chosen = [(np.zeros(0, np.int32), np.zeros(0, np.float32), np.zeros(0, np.float32))]
@@ -27,23 +27,26 @@ class Ledger:
             sum(usual.nbytes for usual in plan.layout.usual.values()) + plan.layout.actions.size
         )
 
-    def add(self, waiting: Sequence[tuple[Game, Seat]], chosen: tuple[Array, Array, Array]) -> None:
-        """Note one forward pass: the action, log-probability and value for each seat."""
-        for game, seat in waiting:
+    def add(
+        self, waiting: Sequence[tuple[Game, Seat]], obs: Obs, chosen: tuple[Array, Array, Array]
+    ) -> None:
+        """Note one forward pass: each seat's observation, action, log-probability and value."""
+        if not any(seat.learns for _, seat in waiting):
+            return
+        for at, (game, seat) in enumerate(waiting, self.count):
             if seat.learns:
-                seat.rows.append((self.count, game.steps, seat.has_choice))
-                self._waiting.append(seat.frames[0])
-                self.count += 1
-        learning = [seat.learns for _, seat in waiting]
-        action, log_prob, value = (column[learning] for column in chosen)
-        self._chosen.append((action, log_prob, value))
-        if len(self._waiting) * self._row_bytes > _UNPACKED_BYTES:
+                seat.rows.append((at, game.steps, seat.has_choice))
+        self.count += len(waiting)
+        self._chosen.append(chosen)
+        self._waiting.append(obs)
+        if (self.count - self._packed_rows) * self._row_bytes > _UNPACKED_BYTES:
             self._pack()
 
     def _pack(self) -> None:
         layout = self.plan.layout
-        self._packed.append(packed.pack(packed.stack(self._waiting, layout), layout))
-        self._waiting = []
+        obs = packed.concatenate([packed.stack([], layout), *self._waiting])
+        self._packed.append(packed.pack(obs, layout))
+        self._waiting, self._packed_rows = [], self.count
 
     def rows(self, games: Sequence[Game]) -> Rows:
         self._pack()

@@ -19,10 +19,12 @@ from royalelearn.rollout.arena import Arena
 from royalelearn.rollout.envs import make_env
 from royalelearn.rollout.game import Game, Seat
 from royalelearn.rollout.rows import Ledger
+from royalelearn.rollout.served import Served
 from royalelearn.tree import digest
 
 __all__ = ["EnvCode", "Played", "play_table"]
 
+type _Chooser = Policy | Served
 type _Waiting = list[tuple[Game, Seat]]
 
 _warm = threading.local()
@@ -43,15 +45,23 @@ class Played(NamedTuple):
     episodes: list[Episode]
 
 
-def play_table(plan: Plan, code: EnvCode) -> Played:
-    """Play a plan of one table from first tick to last. The result depends on the plan alone."""
+def play_table(plan: Plan, code: EnvCode, card: str = "") -> Played:
+    """Play a plan of one table from first tick to last. The result depends on the plan alone.
+
+    Torch networks run on the device `card` of the training process, if one is named.
+    """
     (battles,) = plan.tables
-    policies = {name: Policy(actor, plan.layout) for name, actor in plan.actors.items()}
     ledger = Ledger(plan)
     games: list[Game] = []
     with ExitStack() as limits:
-        for policy in policies.values():
-            limits.enter_context(policy.ops.on_one_thread())
+        policies: dict[str, _Chooser] = {}
+        for name, actor in plan.actors.items():
+            if card and actor.net.kind != "lanes":
+                policies[name] = served = Served(name, actor, plan.layout, card, 2 * len(battles))
+                limits.callback(served.close)
+            else:
+                policies[name] = policy = Policy(actor, plan.layout)
+                limits.enter_context(policy.ops.on_one_thread())
         arenas = _arenas(plan, code, len(battles))
         with _blaming(lambda: battles[len(games)]):
             for battle, arena in zip(battles, arenas, strict=True):
@@ -61,11 +71,12 @@ def play_table(plan: Plan, code: EnvCode) -> Played:
                 uniforms = np.array(
                     [seat.rng.random(2) if seat.has_choice else (0, 0) for _, seat in seats]
                 )
-                chosen = policies[player].choose(_frames(seats, plan), uniforms)
+                frames = _frames(seats, plan)
+                chosen = policies[player].choose(frames, uniforms, plan.temperature)
                 for (_, seat), action in zip(seats, chosen[0].tolist(), strict=True):
                     seat.action = action
                 if player == LIVE:
-                    ledger.add(seats, chosen)
+                    ledger.add(seats, frames[0], chosen)
         if cut := [(g, seat) for g in games if g.truncated for seat in g.seats if seat.rows]:
             _bootstrap(cut, policies[LIVE], plan)
     return Played(ledger.rows(games), [game.episode() for game in games])
@@ -86,11 +97,11 @@ def _frames(waiting: _Waiting, plan: Plan) -> list[Obs]:
     return [packed.stack(observations, plan.layout) for observations in by_age]
 
 
-def _bootstrap(cut: _Waiting, policy: Policy, plan: Plan) -> None:
+def _bootstrap(cut: _Waiting, policy: _Chooser, plan: Plan) -> None:
     """Where a battle was cut short, the critic says what the rest would have been worth."""
     for game, seat in cut:
         seat.see(game.arena.for_network(seat.index))
-    values = policy.ops.array(policy.forward(_frames(cut, plan)).value)
+    *_, values = policy.choose(_frames(cut, plan), np.zeros((len(cut), 2)))
     for (_, seat), value in zip(cut, values, strict=True):
         seat.final_value = value
 

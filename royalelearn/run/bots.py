@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from royalelearn.batch import LIVE, Actor
+from royalelearn.batch import LIVE, MATCH_TEMPERATURE, Actor
 from royalelearn.difference import diff
 from royalelearn.errors import needs_extra, refuse_if
 from royalelearn.kernels.plan import live_actor
@@ -49,16 +49,18 @@ def read_bot(where: folders.Where, imports: Collection[str] = ()) -> SavedBot:
 def load_bot(
     folder: folders.Where,
     *,
+    temperature: float = MATCH_TEMPERATURE,
     greedy: bool = False,
     imports: Collection[str] = (),
     build_env: Callable[[], Any] | None = None,
 ) -> Bot:
     """The bot of a run, a checkpoint, a snapshot or an export.
 
-    It samples its actions as in training, unless `greedy`. `imports` names the modules that it
-    may use, and `build_env` is for an env that came from a Python function.
+    At a `temperature` of 1 it explores as in training, and if `greedy` it draws no random number.
+    `imports` names the modules that it may use, and `build_env` is for an env that came from a
+    Python function.
     """
-    return Bot(read_bot(folder, imports), greedy, build_env)
+    return Bot(read_bot(folder, imports), greedy, build_env, temperature)
 
 
 def export(saved: SavedBot, folder: Path, onnx: bool = False) -> None:

@@ -120,6 +120,10 @@ def open_checkpoint(folder: Path, imports: Collection[str], strict: bool = True)
 
 def _missing(plain: Any, kind: Any, prefix: str) -> Iterator[str]:
     """A default must not stand in unnoticed for a field that was lost."""
+    if get_origin(kind) is tree.FrozenMap and isinstance(plain, Mapping):
+        for name, item in plain.items():
+            yield from _missing(item, get_args(kind)[0], f"{prefix}{name}.")
+        return
     for option in (kind, *get_args(kind)):
         if isinstance(option, type) and issubclass(option, Struct) and isinstance(plain, Mapping):
             config = option.__struct_config__

@@ -36,7 +36,7 @@ def resume(run: Path, state: State, runtime: Runtime, *more: str) -> str:
     words += [word for module in trust.modules(state) for word in ("--import", module)]
     words += [word for file in state.config.named_files for word in ("--file", file.path)]
     now, usual = settings(Config(runtime=runtime)), settings(Config())
-    for key in trust.OUTSIDE_SINKS:
+    for key in trust.OUTWARD_KEYS:
         if now[key] != usual[key]:
             words += ["--set", f"{key}={json.dumps(now[key])}"]
     if 0 < runtime.timestep_limit <= state.counters.timesteps:

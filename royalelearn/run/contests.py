@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from royalelearn.batch import SCRIPTED, Battle, Episode, Plan
+from royalelearn.batch import MATCH_TEMPERATURE, SCRIPTED, Episode, Plan
 from royalelearn.config import Config, Experiment, override
 from royalelearn.config.experiment import SCRIPTS
 from royalelearn.errors import Refusal, nearest, refuse_if
 from royalelearn.kernels import gate, ladder, sprt
-from royalelearn.kernels.plan import tables
 from royalelearn.kernels.rng import battle_seed
+from royalelearn.kernels.seating import Entry, both_seats, numbered, tables
 from royalelearn.layout import Layout
 from royalelearn.rollout import envs, probe
+from royalelearn.rollout.bot import checked_temperature
 from royalelearn.rollout.collect import collect
 from royalelearn.rollout.recipe import for_playing
 from royalelearn.run import bots, checkpoint, folders, logs, trust
@@ -89,33 +90,36 @@ def recorded(run: Path, ordinal: int, imports: Collection[str]) -> tuple[Venue, 
     raise Refusal(f"{source} has no battle {ordinal}. The run has played {state.counters.battles}.")
 
 
-def play(place: Venue, games: Sequence[tuple[int, tuple[str, str]]]) -> tuple[Episode, ...]:
-    """Play each (seed, (blue, red)), in the very way that training's battles are played."""
-    battles = [
-        Battle(ordinal=at, seed=seed, players=players, purpose="eval")
-        for at, (seed, players) in enumerate(games)
-    ]
+def play(
+    place: Venue, games: Sequence[Entry], temperature: float = MATCH_TEMPERATURE
+) -> tuple[Episode, ...]:
+    """Play games through the very function that plays training's battles."""
     plan = Plan(
         iteration=0,
         env=place.config.experiment.env,
         layout=place.layout,
         actors=FrozenMap({name: bot.actor for name, bot in place.bots.items()}),
-        tables=tables(battles, _TABLE_SIZE),
+        tables=tables(numbered(games), _TABLE_SIZE),
         gamma=1.0,
         max_decisions=place.config.experiment.rollout.max_decisions,
         keeps_forced=any(bot.stacks_forced for bot in place.bots.values()),
+        temperature=checked_temperature(temperature),
     )
     return collect(plan, place.config.runtime).episodes
 
 
-def _both_seats(one: str, pairs: Sequence[tuple[int, str]]) -> list[tuple[int, tuple[str, str]]]:
-    return [(seed, seats) for seed, other in pairs for seats in ((one, other), (other, one))]
-
-
-def evaluate(place: Venue, one: str, other: str, games: int, seed: int) -> Score:
+def evaluate(
+    place: Venue,
+    one: str,
+    other: str,
+    games: int,
+    seed: int,
+    temperature: float = MATCH_TEMPERATURE,
+) -> Score:
     """The score of `one`, over `games` rounded up to pairs."""
-    seeds = [(battle_seed(seed, "eval", at), other) for at in range(ceil(games / 2))]
-    scores = np.array([p.scores for p in ladder.pairs(play(place, _both_seats(one, seeds)))])
+    seeds = [battle_seed(seed, "eval", at) for at in range(ceil(games / 2))]
+    entries = [entry for each in seeds for entry in both_seats("eval", each, one, other)]
+    scores = np.array([pair.scores for pair in ladder.pairs(play(place, entries, temperature))])
     outcomes = (int((scores == points).sum()) for points in (1, 0.5, 0))
     return Score(
         scores.size, *sprt.interval(scores.mean(1).tolist()), *outcomes, *scores.mean(0).tolist()
@@ -145,8 +149,12 @@ def replay_gate(
         name: bots.read_bot(run / folders.SNAPSHOTS / digests[name], imports) for name in frozen
     }
     place = _venue(saved, {**changes, "rollout.max_decisions": state.config.rollout.max_decisions})
-    games = _both_seats(written.candidate, [(pair.seed, pair.opponent) for pair in written.pairs])
-    pairs = ladder.pairs(play(place, games)) if games else ()
+    games = [
+        entry
+        for pair in written.pairs
+        for entry in both_seats("gate", pair.seed, written.candidate, pair.opponent)
+    ]
+    pairs = ladder.pairs(play(place, games, temperature=1)) if games else ()
     actor = saved[written.candidate].actor
     snapshot = Snapshot(name=written.candidate, env_steps=0, digest=written.digest, actor=actor)
     again = Gate(candidate=snapshot, terms=written.terms, pairs=pairs)

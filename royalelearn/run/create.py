@@ -9,22 +9,23 @@ from royalelearn import names
 from royalelearn.batch import Actor
 from royalelearn.config import keys, sizing
 from royalelearn.config.experiment import UNNAMED, BotFile, Experiment
-from royalelearn.config.runtime import Code, Config
+from royalelearn.config.runtime import Config, Runtime
 from royalelearn.errors import Refusal, nearest, refuse_if
 from royalelearn.kernels import init as kernel
 from royalelearn.kernels.alarms import ALARMS
 from royalelearn.layout import Layout
 from royalelearn.rollout import envs, probe, recipe, scripts
-from royalelearn.run import bots, folders, sealed, trust
+from royalelearn.run import bots, devices, folders, sealed, trust
 from royalelearn.state import State
 
 __all__ = ["init", "settle", "stored_digest"]
 
 
 def settle(
-    experiment: Experiment, code: Code, cards: tuple[str, ...] = ()
+    experiment: Experiment, runtime: Runtime, cards: tuple[str, ...] = ()
 ) -> tuple[Experiment, Layout]:
     """The experiment checked, sized for this machine and in the engine's spelling, and its env."""
+    code = runtime.code
     if code.build_env is not None:
         experiment = replace(experiment, env=replace(experiment.env, factory=UNNAMED))
     experiment = sizing.resolved(keys.check(experiment))
@@ -48,13 +49,13 @@ def settle(
         experiment = replace(experiment, env=recipe.write_down(env, layout))
     elif not experiment.env.factory:
         experiment = replace(experiment, env=envs.spelled(experiment.env, env.engine.cards()))
-    return experiment, layout
+    return devices.fitted(experiment, layout, runtime), layout
 
 
 def init(config: Config | Experiment | None = None, imports: Collection[str] = ()) -> State:
     """The state before any battle. `imports` names the modules that its saved bots may use."""
     config = Config(experiment=config) if isinstance(config, Experiment) else config or Config()
-    experiment, layout = settle(config.experiment, config.runtime.code)
+    experiment, layout = settle(config.experiment, config.runtime)
 
     def read(file: BotFile) -> tuple[BotFile, Actor]:
         found = stored_digest(file.path)

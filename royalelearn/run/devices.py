@@ -1,19 +1,24 @@
 """Choosing where the update runs."""
 
-import os
+from msgspec.structs import replace
 
+from royalelearn.config.experiment import Experiment
 from royalelearn.config.runtime import Runtime
 from royalelearn.errors import Refusal
+from royalelearn.layout import Layout
 
-__all__ = ["choose", "memory_share"]
+__all__ = ["choose", "fitted", "memory_share"]
+
+_MOST_ROWS = 4096
 
 
 def choose(runtime: Runtime) -> tuple[str, str | None]:
     """The device, and why it is not the GPU if "auto" looked for one."""
     if runtime.device == "cpu":
         return "cpu", None
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS is repeatable only so
     import torch
+
+    from royalelearn.nets.torch_ops import exact_card
 
     name = "cuda" if runtime.device == "auto" else runtime.device
     try:
@@ -21,7 +26,8 @@ def choose(runtime: Runtime) -> tuple[str, str | None]:
             raise RuntimeError(
                 "torch finds no CUDA card" if torch.version.cuda else "torch is a CPU build"
             )
-        (torch.ones(2, 2, device=name) @ torch.ones(2, 2, device=name)).cpu()
+        with exact_card:
+            (torch.ones(2, 2, device=name) @ torch.ones(2, 2, device=name)).cpu()
         torch.cuda.set_per_process_memory_fraction(
             float(runtime.vram_fraction), torch.device(name).index
         )
@@ -31,6 +37,22 @@ def choose(runtime: Runtime) -> tuple[str, str | None]:
             raise Refusal(f"Cannot use the device {name}: {reason}. Try --device cpu.") from error
         return "cpu", f"The update runs on the CPU: {reason}."
     return name, None
+
+
+def fitted(experiment: Experiment, layout: Layout, runtime: Runtime) -> Experiment:
+    """With an "auto" minibatch settled: the whole batch, or what the card has room for."""
+    ppo = experiment.ppo
+    if ppo.minibatch_size != "auto":
+        return experiment
+    rows, (device, _) = min(int(ppo.batch_size), _MOST_ROWS), choose(runtime)
+    if device != "cpu":
+        import torch
+
+        from royalelearn.nets.footprint import rows_within
+
+        room = torch.cuda.mem_get_info(device)[0] * runtime.vram_fraction
+        rows = min(rows, rows_within(room, experiment.net, layout, experiment.obs.frame_stack))
+    return replace(experiment, ppo=replace(ppo, minibatch_size=rows))
 
 
 def memory_share(device: str) -> float | None:

@@ -1,15 +1,14 @@
-"""`bench`, `doctor` and `verify-resume`: measuring and proving a setup before relying on it."""
+"""`doctor` and `verify-resume`: proving a setup before relying on it."""
 
+import pickle
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import partial
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
 import psutil
 from msgspec.structs import replace
 
@@ -19,15 +18,15 @@ from royalelearn.errors import Refusal, refuse_if
 from royalelearn.kernels.plan import plan
 from royalelearn.kernels.step import step
 from royalelearn.rollout import checks, envs
-from royalelearn.rollout.collect import collect, executor
+from royalelearn.rollout.collect import collect
 from royalelearn.run import create, devices, logs
-from royalelearn.run.loop import Limits, train
-from royalelearn.run.start import start
-from royalelearn.state import State
+from royalelearn.tree import with_value
 
-__all__ = ["bench", "doctor", "own_folder", "verify_resume"]
+__all__ = ["doctor", "own_folder", "verify_resume"]
 
-_ROUNDS = 4
+_TRIAL_DECISIONS = 100
+_ROW_COPIES = 4
+"""At once: this batch as tables and as a whole, its arrays frozen, and the next batch."""
 
 
 def own_folder(runs_dir: str, name: str) -> Path:
@@ -36,51 +35,6 @@ def own_folder(runs_dir: str, name: str) -> Path:
         time.sleep(1)
         return own_folder(runs_dir, name)
     return folder
-
-
-def bench(config: Config, state: State | None, seconds: float) -> dict[str, float]:
-    """Whole training against stock stepping on the same workers, in turns, so noise hits both."""
-    folder = own_folder(config.runtime.runs_dir, "bench")
-    with start(config, path=folder, state=state) as run:
-        shape = geometry(replace(config, experiment=run.state.config))
-        deck = run.state.config.env.deck
-        stock = partial(checks.step_stock, deck=deck)
-        workers = executor(run.runtime, shape.tables)
-        # Both sides build their envs, and torch loads, before any clock starts.
-        train(run, Limits(iterations=run.state.counters.iteration + 1))
-        workers.map(stock, [1.0] * shape.workers)
-        first, spans, elapsed = run.state.counters, [], 0.0
-        for _ in range(_ROUNDS):
-            spans += workers.map(stock, [seconds / _ROUNDS / 2] * shape.workers)
-            began = time.perf_counter()
-            train(run, Limits(seconds=seconds / _ROUNDS))
-            elapsed += time.perf_counter() - began
-        last = run.state.counters
-    rows = [
-        row
-        for _, row in islice(
-            logs.backwards(folder / logs.METRICS), last.iteration - first.iteration
-        )
-    ]
-    steps, stock_seconds, engine_seconds = np.sum(spans, axis=0).tolist()
-    speed, stock_speed = (
-        (last.env_steps - first.env_steps) / elapsed,
-        shape.workers * steps / stock_seconds,
-    )
-    phases = {
-        f"{phase}_share": sum(row[f"time/{phase}"] for row in rows) / elapsed
-        for phase in ("collect", "step")
-    }
-    return {
-        "workers": shape.workers,
-        "training": speed,
-        "stock": stock_speed,
-        "engine": shape.workers * steps / engine_seconds,
-        "ratio": speed / stock_speed,
-        "forced_share": float(np.mean([row["policy/forced_share@decision"] for row in rows])),
-        **phases,
-        "other_share": 1 - sum(phases.values()),
-    }
 
 
 def doctor(config: Config, imports: Sequence[str]) -> Iterator[str]:
@@ -94,16 +48,24 @@ def doctor(config: Config, imports: Sequence[str]) -> Iterator[str]:
     device, why_not = devices.choose(runtime)
     yield f"device: {why_not or device}"
 
-    available, me = psutil.virtual_memory().available, psutil.Process()
-    batch = collect(plan(state), runtime)
+    # Short battles, a table for each worker, build and load all that a run does.
+    rollout, available = state.config.rollout, psutil.virtual_memory().available
+    short = replace(
+        rollout,
+        battles=min(shape.n_battles, shape.workers * rollout.table_size),
+        max_decisions=min(rollout.max_decisions, _TRIAL_DECISIONS),
+    )
+    trial, me = with_value(state, "config.rollout", short), psutil.Process()
+    batch = collect(plan(trial), replace(runtime, device=device))
     with ThreadPoolExecutor(1) as thread:
-        stepping, peak = thread.submit(step, state, batch, device), 0
+        stepping, peak = thread.submit(step, trial, batch, device), 0
         while not wait([stepping], timeout=0.05).done or not peak:
             peak = max(peak, _footprint(me))
-    report = stepping.result().report
-    refuse_if(report.alarms, "One iteration tripped alarms")
-    yield f"iteration: {shape.n_battles} battles on {shape.workers} workers, and no alarm"
-    needed = peak + sum(_footprint(worker) for worker in me.children(recursive=True))
+    refuse_if(stepping.result().report.alarms, "One iteration tripped alarms")
+    yield f"iteration: {short.battles} short battles on {shape.workers} workers, and no alarm"
+    scale = shape.n_battles * shape.cycles / sum(episode.steps for episode in batch.episodes)
+    rows = _ROW_COPIES * max(0, scale - 1) * len(pickle.dumps(batch.rows))
+    needed = peak + rows + sum(_footprint(worker) for worker in me.children(recursive=True))
     yield f"memory: about {needed / 2**30:.2f} GB, with {available / 2**30:.1f} GB available"
 
 

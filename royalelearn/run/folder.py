@@ -68,8 +68,7 @@ class RunFolder(AbstractContextManager["RunFolder"]):
 
     def archive(self, state: State) -> None:
         """Give every snapshot of this state its folder, if it has none yet."""
-        gate = state.ladder.gate
-        members = [*state.ladder.pool, *([gate.candidate] if gate else [])]
+        members = state.ladder.snapshots
         for member in members:
             folder = self.path / folders.SNAPSHOTS / member.digest
             if member.digest not in self._archived and not folder.exists():

@@ -1,16 +1,18 @@
 """The training loop: the four-line loop, with logs, saves and ways to stop."""
 
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import psutil
+from msgspec.structs import replace
 
 from royalelearn.batch import Batch
 from royalelearn.errors import BattleError
 from royalelearn.kernels import alarms
-from royalelearn.kernels.plan import plan
+from royalelearn.kernels.plan import plan, plan_ahead
 from royalelearn.kernels.step import step
-from royalelearn.rollout.collect import collect, executor
+from royalelearn.rollout.collect import begin, executor
 from royalelearn.run import devices, halts, logs
 from royalelearn.run.control import Abandoned, Control
 from royalelearn.run.opened import Run
@@ -52,6 +54,11 @@ class _Loop:
         self.began, self.first = time.monotonic(), run.state.counters
         self.streaks: FrozenMap[int] = FrozenMap()
         self.saving = 0.0
+        self.runtime = replace(run.runtime, device=run.device)
+        self.workers = executor(run.runtime)
+        self.failures = self.workers.failures
+        self.ahead: Callable[[], Batch] | None = None
+        """With overlap, what waits for the next iteration's batch."""
 
     def go(self) -> None:
         run, control = self.run, self.control
@@ -82,6 +89,13 @@ class _Loop:
         ]
         return max(shares, default=None)
 
+    def is_last(self) -> bool:
+        """Whether this iteration is likely to reach a limit, and so needs no batch after it."""
+        taken = self.run.state.counters.iteration - self.first.iteration
+        if self.limits.iterations == self.first.iteration + taken + 1:
+            return True
+        return (self.done() or 0) * (taken + 1) > taken > 0
+
     def save_if_due(self, before: State, amended: bool) -> None:
         """New settings are saved with their first iteration, so that a kill does not lose them."""
         run, config = self.run, self.run.runtime.checkpoint
@@ -95,15 +109,15 @@ class _Loop:
     def iterate(self) -> None:
         run, began = self.run, time.perf_counter()
         with self.control.abandonable():
-            battles = plan(run.state)
-            workers = executor(run.runtime, len(battles.tables))
-            failures = workers.failures
-            batch = collect(battles, run.runtime)
+            finish = self.ahead or begin(plan(run.state), self.runtime)
+            following = None if self.is_last() else plan_ahead(run.state)
+            self.ahead = begin(following, self.runtime) if following else None
+            batch = finish()
             collected = time.perf_counter()
             state = step(run.state, batch, run.device)
         times = {"time/collect": collected - began, "time/step": time.perf_counter() - collected}
 
-        iteration, health = state.counters.iteration, self.health(workers.failures - failures)
+        iteration, health = state.counters.iteration, self.health()
         self.streaks, tripped = alarms.step(self.streaks, health, state.config.alarms)
         halts.announce(
             run, iteration, state.report.alarms + tripped, {**state.report.metrics, **health}
@@ -122,10 +136,13 @@ class _Loop:
         self.sinks.write(row, batch)
         run.observer.iteration(row, self.done())
 
-    def health(self, worker_failures: int) -> dict[str, float]:
-        run = self.run
+    def health(self) -> dict[str, float]:
+        run, before = self.run, self.failures
+        self.failures = self.workers.failures
+        if getattr(self.workers, "oddities", None):
+            run.origin = replace(run.origin, platform_changed=True)
         health: dict[str, float] = {
-            "health/worker_failures": worker_failures,
+            "health/worker_failures": self.failures - before,
             "health/housekeeping_failures": run.folder.housekeeping_failures,
             "health/sink_failures": self.sinks.failures,
             "health/memory_mb": psutil.Process().memory_info().rss // 2**20,

@@ -6,13 +6,12 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable
-from importlib import metadata, util
+from importlib import util
 from pathlib import Path
 
-import numpy as np
 from msgspec import Struct
 
-import royalelearn
+from royalelearn.rollout import machine
 from royalelearn.tree import sha256
 
 __all__ = ["Origin", "newly_dirty", "this_platform", "uncommitted"]
@@ -30,15 +29,10 @@ class Origin(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 def this_platform(device: str) -> dict[str, str]:
     """All that may change the bits of a result, though not its meaning."""
-    vector_units = np.show_config(mode="dicts")["SIMD Extensions"].get("found", [])
     return {
-        "royalelearn": royalelearn.__version__,
-        **{
-            name: metadata.version(name)
-            for name in ("numpy", "scipy", "torch", "royalegym", "royalesim")
-        },
+        **machine.versions(),
         "system": platform.system(),
-        "processor": " ".join([platform.machine(), *vector_units]),
+        "processor": machine.processor(),
         "device": device.partition(":")[0],
     }
 

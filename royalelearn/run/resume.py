@@ -152,8 +152,7 @@ def _amended(stored: State, config: Config, consent: Consent) -> tuple[State, di
     """The state under the new settings on the env as it is now, and how its identity moved."""
     if config.experiment.named_files != stored.config.named_files:
         raise Refusal("ladder.seed_bots and warm_start.bot are read only when a run is created.")
-    code = config.runtime.code
-    experiment, layout = create.settle(config.experiment, code, stored.layout.cards)
+    experiment, layout = create.settle(config.experiment, config.runtime, stored.layout.cards)
     state = replace(stored, config=experiment, layout=layout, objective=OBJECTIVE)
     moved = identity.moved(stored, state)
     if not moved:

@@ -9,12 +9,12 @@ from royalelearn.config import Config, Experiment, override, settings
 from royalelearn.errors import refuse_if
 from royalelearn.state import SavedBot, State
 
-__all__ = ["OUTSIDE_SINKS", "confined", "modules", "refuse_unnamed"]
+__all__ = ["OUTWARD_KEYS", "confined", "modules", "refuse_unnamed"]
 
 
-OUTSIDE_SINKS = [
-    key for key in settings(Config()) if key.startswith(("sinks.wandb", "sinks.viser"))
-]
+_OUTWARD = "sinks.wandb", "sinks.viser", "rollout.ray_address"
+OUTWARD_KEYS = [key for key in settings(Config()) if key.startswith(_OUTWARD)]
+"""The settings that make a run talk to something else."""
 
 type _Stored = Experiment | State | SavedBot | list[str]
 
@@ -28,12 +28,13 @@ def _names(stored: _Stored) -> list[str]:
         ladder = stored.ladder
         scripts = [*ladder.scripted_opponents, *ladder.anchors, *ladder.probe_opponents]
         return [*stored.env.code_names, stored.net.kind, *structs.astuple(stored.parts), *scripts]
-    members, players = list(stored.ladder.pool), []
+    players = [member.name for member in stored.ladder.snapshots]
+    actors = [stored.learner.teacher, *(member.actor for member in stored.ladder.snapshots)]
     if gate := stored.ladder.gate:
-        members.append(gate.candidate)
         players += [*gate.terms.anchors, *gate.terms.rivals, gate.terms.champion or ""]
-    players += [member.name for member in members]
-    actors = [stored.learner.teacher, *(member.actor for member in members)]
+    if deal := stored.upcoming:
+        players += [name for table in deal.tables for battle in table for name in battle.players]
+        actors += deal.actors.values()
     return [
         *_names(stored.config),
         *(actor.net.kind for actor in actors if actor),
@@ -65,4 +66,4 @@ def refuse_unnamed(stored: _Stored, imports: Collection[str], source: object) ->
 def confined(stored: Config) -> Config:
     """A stored config without the settings that reach beyond the run folder."""
     usual = settings(Config())
-    return override(stored, {key: usual[key] for key in ("runs_dir", *OUTSIDE_SINKS)})
+    return override(stored, {key: usual[key] for key in ("runs_dir", *OUTWARD_KEYS)})

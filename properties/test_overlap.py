@@ -1,0 +1,78 @@
+"""With overlap, battles are played exactly one iteration behind, and all else stays exact."""
+
+from functools import cache
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import royalelearn as rl
+from properties.test_resume import BUSY_LADDER
+from royalelearn.kernels.plan import plan_ahead
+from royalelearn.run import logs
+from tests.support import advance, on_the_engine, play, rows, run_new, run_on, smoke
+
+OVERLAP = BUSY_LADDER | {"rollout.overlap": True}
+LENGTH = 16
+iterations = st.integers(1, LENGTH - 1)
+
+
+@cache
+def state_at(iteration):
+    return advance(state_at(iteration - 1)) if iteration else rl.init(smoke(OVERLAP))
+
+
+def battles(state):
+    return [battle for table in rl.plan(state).tables for battle in table]
+
+
+@given(iterations)
+@on_the_engine(15)
+def test_a_plan_is_known_one_state_early_and_plays_that_states_weights(iteration):
+    before, plan = state_at(iteration - 1), rl.plan(state_at(iteration))
+    assert plan == plan_ahead(before)
+    assert not rl.diff(plan.actors["live"].weights, before.learner.weights)
+    assert rl.diff(plan.actors["live"].weights, state_at(iteration).learner.weights)
+
+
+@given(iterations)
+@on_the_engine(15)
+def test_the_ratio_is_checked_against_the_weights_that_played(iteration):
+    assert state_at(iteration + 1).report.metrics["ppo/first_ratio_error@row"] < 1e-5
+
+
+def test_every_ordinal_is_played_once_and_every_gate_game_reaches_its_own_gate():
+    ordinals, decisions = [], set()
+    for state in map(state_at, range(LENGTH)):
+        ordinals += sorted(battle.ordinal for battle in battles(state))
+        for battle in (each for each in battles(state) if each.purpose == "gate"):
+            gate = state.ladder.gate
+            (opponent,) = set(battle.players) - {gate.candidate.name}
+            assert (opponent, battle.seed) not in [(p.opponent, p.seed) for p in gate.pairs]
+        decisions.add(state.ladder.decision and state.ladder.decision.candidate)
+    assert ordinals == list(range(state_at(LENGTH).counters.battles))
+    assert len(decisions) > 2
+
+
+@pytest.mark.parametrize("stop", [1, 6])
+def test_a_run_that_overlaps_on_workers_and_is_resumed_is_the_four_line_loop(tmp_path, stop):
+    run_new(tmp_path, stop, OVERLAP | {"rollout.executor": "process", "rollout.workers": 2})
+    assert not rl.diff(run_on(tmp_path, 9), state_at(9))
+    digests = [row["run/state_digest"] for row in rows(tmp_path, logs.METRICS)]
+    assert digests == [rl.digest(state_at(iteration)) for iteration in range(1, 10)]
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [("rollout.reseed_iterations", [4]), ("rollout.battles", 7), ("rollout.overlap", False)],
+)
+def test_a_change_to_how_battles_are_dealt_holds_from_the_next_iteration(path, value):
+    changed = rl.with_value(state_at(3), f"config.{path}", value)
+    assert rl.plan(changed) == rl.plan(rl.with_value(changed, "upcoming", None))
+    assert rl.plan(changed) != rl.plan(state_at(3))
+    assert not advance(changed, 2).report.alarms
+
+
+def test_a_fork_that_changes_only_the_update_keeps_its_batch():
+    fork = rl.with_value(state_at(3), "config.ppo.epochs", 1)
+    assert rl.step(fork, play(state_at(3))).counters == state_at(4).counters

@@ -1,0 +1,95 @@
+"""A worker that is a process on this machine."""
+
+import gc
+import operator
+import os
+import pickle
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import cloudpickle
+import psutil
+from loky.backend import get_context
+
+from royalelearn.rollout.executors import Lost, outcome
+
+__all__ = ["ONE_THREAD", "ProcessWorker", "at_home", "settle_in"]
+
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+
+_home: list[Any] = []
+"""In a worker, its pipe to the training process."""
+
+
+class ProcessWorker:
+    def __init__(self) -> None:
+        context = get_context("loky")  # unlike spawn, it does not run the user's script again
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(
+            target=_serve, args=(theirs, os.getpid()), daemon=True, env=ONE_THREAD
+        )
+        self._process.start()
+        self._handle = psutil.Process(self._process.pid)
+        theirs.close()
+
+    def vet(self) -> None:
+        self.call(bool, None)
+
+    def call(self, function: Callable[[Any], Any], item: Any) -> Any:
+        message = cloudpickle.dumps((function, item))
+        try:
+            self._pipe.send_bytes(message)
+            while isinstance(answer := pickle.loads(self._pipe.recv_bytes()), partial):
+                self._pipe.send_bytes(pickle.dumps(outcome(operator.call, answer)))
+            return answer
+        except (EOFError, OSError) as error:
+            raise Lost("A worker process died.") from error
+
+    def kill(self) -> None:
+        with suppress(psutil.Error):
+            self._handle.kill()
+        self._process.join()
+
+
+def at_home[R](errand: partial[R]) -> R:
+    """Have the training process call this. One thread there runs all of a worker's errands."""
+    if not _home:
+        return errand()
+    _home[0].send_bytes(pickle.dumps(errand))
+    result, error = pickle.loads(_home[0].recv_bytes())
+    if error:
+        raise error
+    return result  # type: ignore[no-any-return]
+
+
+def settle_in() -> None:
+    gc.set_threshold(50_000)  # every env step makes hundreds of objects, and no cycle
+
+
+def _serve(pipe: Any, parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends Ctrl-C to workers too
+    settle_in()
+    _home.append(pipe)
+    threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
+    with suppress(EOFError, OSError):
+        while True:
+            pipe.send_bytes(pickle.dumps(outcome(_obey, pipe.recv_bytes())))
+
+
+def _obey(message: bytes) -> Any:
+    function, item = pickle.loads(message)
+    return function(item)
+
+
+def _leave_with(parent: int) -> None:
+    # A killed parent lingers as a zombie until its own parent looks, so waiting is not enough.
+    with suppress(psutil.Error):
+        process = psutil.Process(parent)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(1)
+    os._exit(1)

@@ -1,0 +1,107 @@
+"""The code that a card runs. All but the last two run it without one."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+import royalelearn as rl
+from properties.test_update import setting
+from royalelearn import packed
+from royalelearn.kernels import lesson, ppo, sampling
+from royalelearn.kernels.objective import Objective
+from royalelearn.nets import resident
+from royalelearn.nets.footprint import rows_within
+from royalelearn.nets.torch_ops import TorchOps
+from royalelearn.rollout.executors import Crew
+from royalelearn.rollout.processes import ProcessWorker
+from royalelearn.rollout.table import EnvCode, play_table
+from royalelearn.state import Scaler
+from tests.support import advance, play, rows, run_new, run_on, smoke
+
+RESIDUAL = {"net": {"kind": "residual", "trunk_channels": 8, "trunk_blocks": 1}}
+SPATIAL = {"env.obs_builder": {"name": "SpatialObsBuilder", "args": {"card_identity": True}}}
+needs_a_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
+
+
+def taught(changes):
+    state = advance(rl.init(smoke(changes)))
+    return state, lesson.step(Scaler(), play(state).rows, state.config.ppo)[1]
+
+
+@pytest.mark.parametrize("changes", [{}, RESIDUAL | SPATIAL | {"obs.frame_stack": 2}])
+def test_rows_unpack_on_a_device_as_on_the_host_and_its_loss_reads_nothing_back(changes):
+    state, material = taught(changes)
+    stored, at = material.rows.obs, np.random.default_rng(0).integers(len(material.rows), size=50)
+    there = resident.observer(TorchOps(), stored, state.layout)(at)
+    assert not rl.diff(
+        {key: there[key].numpy() for key in there}, packed.observer(stored, state.layout)(at)
+    )
+
+    # A meta tensor has a shape and no data, so whatever would wait for a card raises on one.
+    ops, rates = TorchOps("meta"), setting(state).rates
+    weights = {name: ops.tensor(w).requires_grad_() for name, w in state.learner.weights.items()}
+    objective = Objective(ops, state.config, state.layout, rates, material, None)
+    actor, critic, _ = objective.losses(weights, sampling.whole(material.rows))
+    (actor + critic).backward()
+    assert all(weight.grad.is_meta for weight in weights.values())
+
+
+def test_listing_empty_places_as_a_card_does_changes_the_gradient_only_by_rounding(monkeypatch):
+    state, material = taught({})
+    listed = ppo.gradient(state.learner, material, setting(state))
+    monkeypatch.setattr(TorchOps, "present", lambda _, x: np.arange(len(x)))
+    for name, slope in ppo.gradient(state.learner, material, setting(state)).items():
+        assert slope == pytest.approx(listed[name], abs=1e-5)
+
+
+def test_bfloat16_blocks_give_nearly_the_gradient_and_leave_the_ratio_check_exact(monkeypatch):
+    monkeypatch.setattr(ppo, "has_bfloat16", lambda device: True)
+    state, material = taught(RESIDUAL)
+    exact, rounded = (
+        np.concatenate([w.ravel() for w in ppo.gradient(state.learner, material, told).values()])
+        for told in (setting(state, bfloat16=False), setting(state, bfloat16=True))
+    )
+    assert 0 < np.linalg.norm(exact - rounded) < 0.02 * np.linalg.norm(exact)
+    _, metrics = ppo.step(state.learner, material, setting(state, bfloat16=True))
+    assert metrics["ppo/first_ratio_error@row"] < 1e-5
+
+
+def test_a_worker_that_is_served_plays_the_same_battles_and_never_loads_torch():
+    plan = rl.plan(advance(rl.init(smoke(RESIDUAL | {"rollout.table_size": 4}))))
+    code, crew = EnvCode(None, {}, 0), Crew(ProcessWorker, lambda: 1, 300)
+    (served,) = crew.map(partial(play_table, code=code, card="cpu"), [plan])
+    assert list(crew.map(eval, ["'torch' in __import__('sys').modules"])) == [False]
+    crew.close()
+    alone = play_table(plan, code).rows
+    assert served.rows.action.tolist() == alone.action.tolist()
+    assert served.rows.log_prob == pytest.approx(alone.log_prob, abs=1e-5)
+    assert served.rows.next_value == pytest.approx(alone.next_value, abs=1e-5)
+    assert not torch.are_deterministic_algorithms_enabled()
+
+
+def test_a_minibatch_grows_with_memory_and_shrinks_with_the_network():
+    layout = rl.init(smoke()).layout
+    small, large = (rl.config.profile(name).experiment.net for name in ("laptop", "workstation"))
+    assert rows_within(2**33, small, layout, 1) == 2 * rows_within(2**32, small, layout, 1)
+    assert rows_within(2**32, small, layout, 1) > rows_within(2**32, large, layout, 1) >= 256
+    assert rows_within(0, large, layout, 1) == 1
+
+
+@needs_a_card
+@pytest.mark.parametrize("net", [{}, RESIDUAL])
+def test_a_run_on_a_card_is_the_same_inline_and_on_workers(tmp_path, net):
+    one, other = (
+        run_new(tmp_path / name, 3, net | {"device": "cuda", "rollout.executor": name})
+        for name in ("inline", "process")
+    )
+    assert not rl.diff(one, other)
+
+
+@needs_a_card
+def test_a_run_moves_to_a_card_and_back(tmp_path):
+    run_new(tmp_path, 1, RESIDUAL)
+    run_on(tmp_path, 2, {"device": "cuda"})
+    assert not run_on(tmp_path, 3, {"device": "cpu"}).report.alarms
+    assert ["health/gpu_memory_share" in row for row in rows(tmp_path)] == [False, True, False]
