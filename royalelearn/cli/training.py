@@ -155,7 +155,7 @@ def bench(
     sets: o.Sets = None,
     workers: o.Workers = None,
     runs_dir: o.RunsDir = None,
-    seconds: Annotated[float, Option(min=0.1, help="How long to train for.")] = 45,
+    seconds: Annotated[float, Option(min=0.1, help="How long to train for.")] = 60,
     imports: o.Imports = None,
     as_json: o.AsJson = False,
 ) -> None:

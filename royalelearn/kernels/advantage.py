@@ -8,12 +8,13 @@ __all__ = ["accumulate", "gae", "standardise"]
 
 
 def accumulate(terms: Array, carry: Array) -> Array:
-    """x[t] = terms[t] + carry[t] * x[t + 1], from the last row back to the first."""
-    total, totals = 0.0, []
-    for term, share in zip(terms[::-1].tolist(), carry[::-1].tolist(), strict=True):
-        total = term + share * total if share else term
-        totals.append(total)
-    return np.array(totals[::-1])
+    """x[t] = terms[t] + carry[t] * x[t + 1]. Each round doubles how far ahead a row has summed."""
+    totals, carry, reach = terms.astype(float), carry.astype(float), 1
+    while reach < len(totals) and carry.any():
+        totals[:-reach] += carry[:-reach] * totals[reach:]
+        carry[:-reach] *= carry[reach:]
+        reach *= 2
+    return totals
 
 
 def gae(

@@ -16,7 +16,7 @@ from royalelearn.tree import Array
 
 __all__ = ["Sample", "epochs", "thinned", "whole"]
 
-_DOUBTFUL = 0.3
+_DOUBTFUL = 0.4
 """A wait is always taken if playing had this chance."""
 
 

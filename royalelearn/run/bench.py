@@ -23,7 +23,8 @@ from royalelearn.state import State
 
 __all__ = ["Costs", "bench", "predict"]
 
-_ROUNDS = 3
+_ROUNDS = 2
+"""Few and long, because workers idle while each one starts and ends."""
 _CORES = 16, 64, 1000
 _LINK = 1.25e9
 """Bytes a second into the training process: 10 Gbit/s."""
@@ -98,10 +99,11 @@ def bench(config: Config, state: State | None, seconds: float) -> dict[str, Any]
         first, elapsed = run.state.counters, 0.0
         spans: list[tuple[int, float, float]] = []
         for _ in range(_ROUNDS):
-            spans += workers.map(stock, [seconds / _ROUNDS / 2] * shape.workers)
+            spans += workers.map(stock, [seconds / _ROUNDS / 4] * shape.workers)
             began = time.perf_counter()
             train(run, Limits(seconds=seconds / _ROUNDS))
             elapsed += time.perf_counter() - began
+        spans += workers.map(stock, [seconds / _ROUNDS / 4] * shape.workers)
         last = run.state.counters
         costs = _costs(run, shape.workers)
     rows = [
