@@ -37,7 +37,7 @@ def main(arguments):
     while thread.is_alive():
         peak = max(peak, summed_pss(process))
         thread.join(1.7)  # reading PSS is not free, and this must not lock step with iterations
-    print(f"first iteration after {first[0]:.1f} s, peak summed PSS {peak / 1e9:.2f} GB")
+    print(f"first iteration after {first[0]:.1f} s, peak summed PSS {peak / 2**30:.2f} GB")
 
 
 if __name__ == "__main__":

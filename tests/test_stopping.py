@@ -312,3 +312,11 @@ def test_a_worker_that_dies_half_way_through_sending_its_result_is_replaced(tmp_
     assert list(pool.map(job, [tmp_path / "lit", tmp_path / "unlit"])) == [bytes(100_000)] * 2
     assert pool.failures == 1
     pool.close()
+
+
+def test_a_worker_that_cannot_be_started_is_reported_with_the_cause():
+    def hire():
+        raise OSError(24, "Too many open files")
+
+    with pytest.raises(rl.Refusal, match=r"could not be started.*Too many open files"):
+        list(Crew(hire, lambda: 2, hang_seconds=300).map(abs, [1, 2]))

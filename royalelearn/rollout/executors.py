@@ -145,7 +145,11 @@ class Crew:
             with self._lock:
                 if self.is_closed:
                     return
-                self._workers.add(worker := self._hire())
+                try:
+                    self._workers.add(worker := self._hire())
+                except OSError as error:
+                    self._refusals.append(BattleError(f"A worker could not be started: {error}"))
+                    return
             try:
                 false_starts += 1
                 if oddity := worker.vet():
