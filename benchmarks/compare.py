@@ -16,9 +16,10 @@ RIVAL = "scripted:tactician"
 
 def trial(settings, seed, battles, games):
     changes = assignments(settings.split()) | {"master_seed": seed}
-    state, began = rl.init(rl.config.override(rl.config.profile(), changes)), time.monotonic()
+    config = rl.config.override(rl.config.profile(), changes)
+    state, began = rl.init(config), time.monotonic()
     while state.counters.battles < battles:
-        state = rl.step(state, rl.collect(rl.plan(state)))
+        state = rl.step(state, rl.collect(rl.plan(state), config))
     seconds = time.monotonic() - began
     with tempfile.TemporaryDirectory() as folder:
         rl.save(state, folder)
