@@ -128,7 +128,8 @@ def test_a_run_with_the_users_code_loses_a_node_and_gains_one_and_keeps_its_dige
 
     striker = threading.Thread(target=strike)
     state = run_new(tmp_path / "run", 12, settings | nodes.settings, Saboteur())
-    assert sum(row["health/worker_failures"] for row in rows(tmp_path / "run")) == 2
+    # Until Ray notices that a node has gone, it may put a new worker there, which is lost too.
+    assert sum(row["health/worker_failures"] for row in rows(tmp_path / "run")) >= 2
     assert not rl.diff(state, advance(rl.init(smoke(settings)), 12))
 
 
@@ -144,6 +145,14 @@ def test_a_node_with_other_versions_is_refused_by_name(nodes, tmp_path):
     nodes.add()
     with pytest.warns(match=why):
         assert [play(smoke_state(n), runtime) for n in range(4)] == list(map(smoke_batch, range(4)))
+
+
+def test_no_thread_is_left_inside_ray_once_the_workers_are_closed(nodes):
+    nodes.add()
+    play(smoke_state(0), smoke(nodes.settings).runtime)
+    tending = [each for each in threading.enumerate() if "_tend" in each.name]
+    close_workers()
+    assert tending and not any(each.is_alive() for each in tending)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 kernel of OpenBLAS")

@@ -1,6 +1,7 @@
 """Where tables are played. An executor changes when a result arrives, and never what it is."""
 
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
@@ -16,6 +17,7 @@ __all__ = ["Crew", "Executor", "Inline", "Lost", "Worker", "outcome"]
 
 _ATTEMPTS = 5
 """Workers lost to one table, or in a row as they start, that mean more than bad luck."""
+_CLOSING_SECONDS = 10
 
 
 class Executor(Protocol):
@@ -87,7 +89,8 @@ class Crew:
         self._busy: set[Worker] = set()
         self._refusals: list[Refusal] = []
         self._told: set[str] = set()
-        self._threads = self._finished = self._wanted = 0
+        self._threads: list[threading.Thread] = []
+        self._finished = self._wanted = 0
 
     def map[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         jobs = [_Job(next(self._turns), function, item) for item in items]
@@ -100,15 +103,20 @@ class Crew:
     def close(self) -> None:
         with self._lock:
             self.is_closed = True
-        for _ in range(self._threads):
+        for _ in self._threads:
             self._jobs.put(_Job(-1))
         for worker in list(self._workers):
             worker.kill()
+        # A thread that is still inside Ray as Ray shuts down takes the whole process with it.
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        for thread in self._threads:
+            thread.join(deadline - time.monotonic())
 
     def _staff(self) -> None:
-        while self._threads < min(self._room(), self._wanted + len(self._refusals)):
-            threading.Thread(target=self._tend, daemon=True).start()
-            self._threads += 1
+        while len(self._threads) < min(self._room(), self._wanted + len(self._refusals)):
+            thread = threading.Thread(target=self._tend, daemon=True)
+            thread.start()
+            self._threads.append(thread)
 
     def _result(self, future: Future[Any]) -> Any:
         # Seconds are counted, not read from a clock, so a laptop's sleep is one second at most.
@@ -119,7 +127,7 @@ class Crew:
                 self._staff()
                 if self.is_closed:
                     raise BattleError("The workers were closed before this batch was played.")
-                if self._refusals and len(self._refusals) == self._threads:
+                if self._refusals and len(self._refusals) == len(self._threads):
                     raise self._refusals[0]
                 if silent > self.hang_seconds:
                     silent = 0
