@@ -5,10 +5,10 @@ It needs the `ray` extra.
 
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from itertools import pairwise
 from statistics import median
 
 import psutil
-import ray
 
 import royalelearn as rl
 from royalelearn.rollout.collect import close_workers
@@ -24,25 +24,28 @@ def default_with(changes):
     return rl.config.override(rl.config.profile(), changes)
 
 
-def workers(rounds=3):
-    """The same 96 battles on each crew in turn, once other battles have warmed it."""
-    warming = rl.plan(rl.init(default_with({"rollout.battles": 32, "master_seed": 1})))
-    plan = rl.plan(rl.init(default_with({"rollout.battles": 96})))
-    speeds, digests = {name: [] for name in CREWS}, set()
-    for _ in range(rounds):
+def workers(rounds=9):
+    """Each round, every crew plays the same 64 new battles. The first round warms them."""
+    threads = {name: ThreadPoolExecutor(1) for name in CREWS}  # a thread keeps its own crew
+    speeds = {name: [] for name in CREWS}
+    for seed in range(1 + rounds):
+        plan = rl.plan(rl.init(default_with({"rollout.battles": 64, "master_seed": seed})))
+        digests = set()
         for name, changes in CREWS.items():
-            config = default_with(changes)
-            rl.collect(warming, config)
             began = time.perf_counter()
-            batch = rl.collect(plan, config)
+            batch = threads[name].submit(rl.collect, plan, default_with(changes)).result()
             seconds = time.perf_counter() - began
             speeds[name].append(sum(episode.steps for episode in batch.episodes) / seconds)
             digests.add(rl.digest(batch))
-            close_workers()
-            ray.shutdown()
-    assert len(digests) == 1
-    for name, each in speeds.items():
-        print(f"{name}: {median(each):,.0f} env steps a second, of {[round(s) for s in each]}")
+        assert len(digests) == 1
+    for thread in threads.values():
+        thread.submit(close_workers).result()
+    for slower, faster in pairwise(CREWS):
+        ratios = [a / b for a, b in zip(speeds[faster], speeds[slower], strict=True)][1:]
+        print(
+            f"{faster}, {median(speeds[faster][1:]):,.0f} env steps a second, over {slower}: "
+            f"{median(ratios):.2f}, from {min(ratios):.2f} to {max(ratios):.2f}"
+        )
 
 
 def resident():
