@@ -14,6 +14,7 @@ import psutil
 import royalelearn as rl
 from benchmarks.ladder_simulation import climb
 from royalelearn.kernels.plan import live_actor
+from royalelearn.nets.blas import one_thread
 from royalelearn.run import logs
 from royalelearn.run.loop import Limits, train
 from royalelearn.run.start import start
@@ -57,8 +58,9 @@ def main(home):
         rl.save(state, home / "state")
         print(f"{snapshots} snapshots: ", end="", flush=True)
         subprocess.run([sys.executable, "-m", "benchmarks.long_runs", home / "state"], check=True)
-    began, ladder = time.perf_counter(), state.ladder
-    rl.kernels.rating.fit(ladder.results, "scripted:patient", ladder.champion, 1000)
+    with one_thread():  # as in `step`
+        began, ladder = time.perf_counter(), state.ladder
+        rl.kernels.rating.fit(ladder.results, "scripted:patient", ladder.champion, 1000)
     print(f"refitting {len(ladder.results.players)} players: {time.perf_counter() - began:.3f} s")
 
     with start(rl.config.profile("smoke"), path=home / "smoke") as run:
