@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from royalelearn.cli import main
+from royalelearn.rollout.collect import close_workers
 from tests.support import run_new
 
 _COMMON = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
@@ -19,6 +20,12 @@ settings.load_profile("quick")
 def no_live_viewer(monkeypatch):
     monkeypatch.delenv("ROYALEVISER", raising=False)
     monkeypatch.delenv("ROYALELEARN_COMMAND", raising=False)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def no_workers_left():
+    yield
+    close_workers()
 
 
 @pytest.fixture

@@ -1,11 +1,14 @@
 """Install royalelearn beside this file if need be, and run it. Any Python 3.8+ can start this.
 
 python run.py train       any royalelearn command
+python run.py install ray an optional extra
 python run.py test        the tests, with any pytest arguments
 python run.py tool ruff   any other program of the development environment
 """
 
+import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -21,7 +24,7 @@ def program(environment, name):
     return str(HERE / environment / "bin" / name)
 
 
-def install(for_development):
+def install(for_development, extras=()):
     """uv goes into a folder of its own. It finds or fetches Python 3.12 and fills `.venv`."""
     if not Path(program(".uv", "uv")).exists():
         venv.create(HERE / ".uv", with_pip=True, clear=True)
@@ -29,17 +32,22 @@ def install(for_development):
     first_time = not Path(program(".venv", "royalelearn")).exists()
     command = [program(".uv", "uv"), "sync", "--inexact", "--compile-bytecode"]
     command += ["--all-extras"] if for_development else ["--no-dev"]
+    command += [f"--extra={extra}" for extra in extras]
     environment = {k: v for k, v in os.environ.items() if k != "VIRTUAL_ENV"}
     subprocess.check_call(command + ([] if first_time else ["-q"]), cwd=HERE, env=environment)
 
 
 def main(arguments):
+    if arguments[:1] == ["install"]:
+        return install(for_development=False, extras=arguments[1:])
     if arguments[:1] == ["test"]:
         os.chdir(HERE)
-        name, *rest = "pytest", *arguments[1:]
+        name, *rest = "pytest", "-n", "0" if "slow" in arguments else "2", *arguments[1:]
     else:
         name, *rest = arguments[1:] if arguments[:1] == ["tool"] else ["royalelearn", *arguments]
-        os.environ["ROYALELEARN_COMMAND"] = f"python {sys.argv[0]}"
+        python = Path(sys.executable).stem
+        python = python if shutil.which(python) else sys.executable
+        os.environ["ROYALELEARN_COMMAND"] = json.dumps([python, sys.argv[0]])
     install(for_development=name != "royalelearn")
     command = [program(".venv", name), *rest]
     if os.name != "nt":

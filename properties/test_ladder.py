@@ -12,7 +12,8 @@ from scipy.optimize import minimize
 
 import royalelearn as rl
 from royalelearn.config.experiment import GateConfig, LadderConfig, MixConfig
-from royalelearn.kernels import gate, matchmaker, pool, rating, sprt
+from royalelearn.kernels import gate, ladder, matchmaker, pool, rating, sprt
+from royalelearn.kernels.plan import live_actor
 from royalelearn.state import Gate, Pair, Results, Terms
 from royalelearn.tree import FrozenMap
 from tests.support import on_the_engine, smoke_batch, smoke_state
@@ -228,3 +229,43 @@ def test_each_gate_game_enters_the_results_once():
         == 2 * (ladder.results.counts.sum() + len(ladder.gate.pairs if ladder.gate else ()))
         > 0
     )
+
+
+@given(st.integers(0, 2**31), st.integers(2, 150))
+@on_the_engine(15)
+def test_errors_are_those_of_the_dense_inverse_of_the_curvature(seed, size):
+    rng = np.random.default_rng(seed)
+    links = {
+        (int(rng.integers(max(0, b - 9), b) * rng.integers(2)), b) for b in [*range(1, size)] * 3
+    }
+    pairings = np.array(sorted(links))
+    counts = rng.multinomial(6, [0.2, 0, 0.5, 0, 0.3], len(pairings))
+    results = Results(players=tuple(map(str, range(size))), pairings=pairings, counts=counts)
+    ratings = rating.fit(results, "0", "1", 400.0)
+    curvature = np.eye(size) * (rating.ELO / 400) ** 2
+    for a, b in pairings:
+        chance = sprt.expected_score(ratings.elo[a] - ratings.elo[b])
+        curvature[[a, b, a, b], [a, b, b, a]] += (
+            12 * chance * (1 - chance) * np.array([1, 1, -1, -1])
+        )
+    inverse = np.linalg.inv(curvature)
+    to_pin, to_champion = (
+        np.sqrt(abs(inverse.diagonal() + inverse[at, at] - 2 * inverse[at])) for at in (0, 1)
+    )
+    scale = ratings.error[1] / to_pin[1]
+    assert 0.5 < scale / rating.ELO < 1.5
+    assert ratings.error == pytest.approx(scale * to_pin, rel=1e-3, abs=1e-3)
+    assert ratings.error_to_champion == pytest.approx(scale * to_champion, rel=1e-3, abs=1e-3)
+
+
+def test_a_gate_counts_only_its_own_candidates_games():
+    state, games = smoke_state(0), smoke_batch(0).episodes
+    assert any(episode.battle.purpose == "gate" for episode in games)
+
+    def pairs_after(standings):
+        return ladder.step(
+            standings, games, live_actor(state), state.counters, state.config
+        ).gate.pairs
+
+    assert pairs_after(state.ladder)
+    assert not pairs_after(rl.with_value(state.ladder, "gate.candidate.name", "snap:v7"))

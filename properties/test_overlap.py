@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -71,6 +72,18 @@ def test_a_change_to_how_battles_are_dealt_holds_from_the_next_iteration(path, v
     assert rl.plan(changed) == rl.plan(rl.with_value(changed, "upcoming", None))
     assert rl.plan(changed) != rl.plan(state_at(3))
     assert not advance(changed, 2).report.alarms
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [("learner.weights.wait", np.ones((16, 1), np.float32)), ("ladder.gate", None)],
+)
+def test_an_edit_to_the_weights_or_the_gate_plans_anew_and_refuses_the_old_batch(path, value):
+    before = next(s for s in map(state_at, range(1, LENGTH)) if s.ladder.gate)
+    edited = rl.with_value(before, path, value)
+    assert rl.plan(edited).actors["live"].weights == edited.learner.weights
+    with pytest.raises(rl.Refusal, match="not played for this state"):
+        rl.step(edited, play(before))
 
 
 def test_a_fork_that_changes_only_the_update_keeps_its_batch():

@@ -38,10 +38,10 @@ def situations(draw, largest):
 uniforms = hnp.arrays(float, (ROWS, 2), elements=st.floats(0, 1, exclude_max=True))
 
 
-@given(situations(2.0**100), uniforms | st.none())
-def test_no_illegal_action_is_ever_sampled(situation, numbers):
+@given(situations(2.0**100), uniforms, st.sampled_from([0, 1]))
+def test_no_illegal_action_is_ever_sampled(situation, numbers, temperature):
     output, mask = situation
-    action, log_prob = distribution.sample(OPS, output, mask, numbers, ACTIONS)
+    action, log_prob = distribution.sample(OPS, output, mask, numbers, ACTIONS, temperature)
     assert mask[np.arange(ROWS), action].all()
     assert np.isfinite(log_prob).all()
 

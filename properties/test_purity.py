@@ -2,6 +2,7 @@
 
 import pickle
 import random
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pytest
@@ -74,8 +75,51 @@ def test_a_batch_fits_only_the_state_it_was_played_for(played, given_to):
 
 @pytest.mark.parametrize(
     ("path", "value"),
-    [("config.ppo.gamma", 0.5), ("learner.weights.wait", np.ones((16, 1), np.float32))],
+    [
+        ("config.ppo.gamma", 0.5),
+        ("learner.weights.wait", np.ones((16, 1), np.float32)),
+        ("config.env.reward.damage", 2),
+        ("config.ppo.forced_rows", "all"),
+        ("config.master_seed", 1),
+    ],
 )
-def test_a_batch_does_not_fit_other_weights_or_another_gamma(path, value):
-    with pytest.raises(rl.Refusal, match=r"weights_digest|gamma"):
+def test_a_batch_fits_no_state_that_would_have_played_otherwise(path, value):
+    with pytest.raises(rl.Refusal, match="not played for this state"):
         rl.step(rl.with_value(smoke_state(0), path, value), smoke_batch(0))
+
+
+@contextmanager
+def torch_set_to(setter, odd, usual):
+    setter(odd)
+    try:
+        yield
+    finally:
+        setter(usual)
+
+
+CALLERS_SETTINGS = {
+    "no_grad": torch.no_grad,
+    "inference": torch.inference_mode,
+    "autocast": lambda: torch.autocast("cpu"),
+    "anomaly": lambda: torch.autograd.set_detect_anomaly(True),
+    "device": lambda: torch.device("meta"),
+    "float64": lambda: torch_set_to(torch.set_default_dtype, torch.float64, torch.float32),
+    "matmul": lambda: torch_set_to(torch.set_float32_matmul_precision, "medium", "highest"),
+    "denormals": lambda: torch_set_to(torch.set_flush_denormal, True, False),
+    "traps": lambda: np.errstate(all="raise"),
+}
+
+
+@pytest.mark.parametrize("net", [{}, {"kind": "residual", "trunk_channels": 4, "trunk_blocks": 1}])
+def test_the_callers_settings_of_torch_and_numpy_change_nothing(net):
+    def trained():
+        state = rl.init(smoke({"net": net}))
+        return rl.step(state, play(state))
+
+    plain = trained()
+    with ExitStack() as all_at_once:
+        for setting in CALLERS_SETTINGS.values():
+            all_at_once.enter_context(setting())
+        odd = trained()
+        assert torch.get_default_dtype() == torch.float64 and torch.is_inference_mode_enabled()
+    assert not rl.diff(odd, plain)

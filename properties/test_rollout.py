@@ -130,12 +130,20 @@ HUTS = ("Xbow", "Mortar", "GoblinHut", "Elixir Collector", "Tombstone", "Log", "
 
 
 @pytest.mark.parametrize(
-    "settings", [{"deck": "random"}, {"deck": AWKWARD}, {"deck": HUTS}, {"command_delay_ticks": 25}]
+    "settings",
+    [
+        {"deck": "random"},
+        {"deck": AWKWARD},
+        {"deck": HUTS},
+        {"heroes": ("Knight", "Giant")},
+        {"command_delay_ticks": 25},
+    ],
 )
 @given(seeds)
 @on_the_engine(5)
 def test_cached_masks_equal_royalegyms(settings, seed):
-    env, stock = env_of(**settings), rg.TileActionParser()
+    env = env_of(**settings)
+    stock = rg.TileActionParser(ability_buttons=env.action_parser.ability_buttons)
     stock.bind(env.engine)
     for obs, _ in random_battle(env, seed):
         for team, seat in enumerate(obs):

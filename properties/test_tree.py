@@ -13,7 +13,9 @@ from hypothesis.extra import numpy as hnp
 
 import royalelearn as rl
 from royalelearn import tree
-from royalelearn.run import sealed
+from royalelearn.config import Runtime
+from royalelearn.run import checkpoint, files, sealed
+from royalelearn.run.provenance import Origin
 from royalelearn.tree import FrozenMap, Node
 from tests.support import on_the_engine, smoke_batch, smoke_state
 
@@ -84,7 +86,7 @@ def with_leaf(node, path, value):
 @given(trees)
 def test_any_tree_comes_back_from_its_stored_form(value):
     with tempfile.TemporaryDirectory() as folder:
-        sealed.overwrite(Path(folder) / "tree", sealed.contents(value, "bot", {}))
+        files.write_folder(Path(folder) / "tree", sealed.contents(value, "bot", {}))
         loaded = tree.build(sealed.read(Path(folder) / "tree")[1], Holder)
     assert same(loaded, value)
     assert rl.digest(loaded) == rl.digest(value)
@@ -115,6 +117,27 @@ def test_changing_any_one_leaf_changes_the_digest_and_the_diff_names_it():
 def test_a_diff_is_empty_exactly_when_the_digests_are_equal(a, b, twins):
     b = pickle.loads(pickle.dumps(a)) if twins else b
     assert (not rl.diff(a, b)) == (rl.digest(a) == rl.digest(b)) == same(a, b)
+
+
+@given(st.dictionaries(names, arrays), st.dictionaries(names, arrays), st.booleans())
+def test_maps_of_arrays_are_equal_exactly_when_their_bytes_are(a, b, twins):
+    ours, theirs = FrozenMap(a), FrozenMap(pickle.loads(pickle.dumps(a)) if twins else b)
+    assert (ours == theirs) == (ours == dict(theirs)) == same(ours, theirs)
+
+
+@given(st.data(), st.sampled_from([0, 1, 2.5, -1, "auto", "x", None, [1], np.zeros(3), np.nan]))
+@on_the_engine(60)
+def test_whatever_state_with_value_gives_can_be_loaded(data, value):
+    state = smoke_state(5)
+    part = data.draw(st.sampled_from(["config", "config.net", "learner", "ladder", "counters"]))
+    path = data.draw(st.sampled_from([p for p in tree.flatten(state) if p.startswith(part)]))
+    try:
+        edited = rl.with_value(state, path, value)
+    except rl.Refusal:
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        files.write_folder(Path(folder, "c"), checkpoint.contents(edited, Runtime(), Origin()))
+        assert rl.load(Path(folder, "c")) == edited
 
 
 @pytest.mark.parametrize("make", [smoke_state, smoke_batch, lambda at: rl.plan(smoke_state(at))])

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from royalelearn.run.checkpoint import load, save
     from royalelearn.run.create import init
     from royalelearn.run.learner import Learner
-    from royalelearn.tree import digest, with_value
+    from royalelearn.run.validity import with_value
+    from royalelearn.tree import digest
 
 __all__ = [
     "Learner",
@@ -37,7 +38,7 @@ __all__ = [
     "step",
     "with_value",
 ]
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 # Imported on first use, so that a command that needs no torch does not wait for it.
 _HOMES = {
@@ -52,7 +53,7 @@ _HOMES = {
     "plan": "kernels.plan",
     "save": "run.checkpoint",
     "step": "kernels.step",
-    "with_value": "tree",
+    "with_value": "run.validity",
 }
 
 

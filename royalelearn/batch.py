@@ -41,6 +41,10 @@ class Actor(Node, frozen=True, kw_only=True):
     net: NetConfig
     frame_stack: FrameStack
     weights: FrozenMap[Array]
+    stacks_forced: bool = False
+    """Whether its frame stack holds forced decisions too."""
+    layout: Layout | None = None
+    """What it learned on, where that is not the layout of the plan, state or bot that holds it."""
 
 
 class Battle(Node, frozen=True, kw_only=True):
@@ -130,7 +134,7 @@ class Batch(Node, frozen=True, kw_only=True):
     """A plan, played. `step` takes it only on a state that would have made that plan."""
 
     iteration: int
-    weights_digest: str
+    plan_digest: str
     gamma: float
     rows: Rows
     episodes: tuple[Episode, ...]

@@ -3,15 +3,20 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from msgspec import Meta
+from msgspec.structs import replace
 
+from royalelearn.errors import Refusal
 from royalelearn.tree import Array, FrozenMap, Node
 
-__all__ = ["CARD_FACTS", "MASK", "UNIT_COLUMNS", "UNIT_GRID", "Actions", "Layout", "Obs"]
+__all__ = ["CARD_FACTS", "HASHED", "MASK", "UNIT_COLUMNS", "UNIT_GRID", "Actions", "Layout", "Obs"]
 
 type Obs = Mapping[str, Array]
 
 MASK = "action_mask"
+HASHED = "#"
+"""Starts an entry of `Layout.components` that is only a hash. Bots are shared, and text private."""
 
 UNIT_COLUMNS = (
     "kind",  # 0 for an empty row, then troop, building, spell
@@ -49,6 +54,7 @@ CARD_FACTS = (
 )
 
 _Extent = Annotated[int, Meta(ge=0, le=100_000)]
+_Few = Annotated[int, Meta(ge=0, le=16)]
 
 
 class Actions(Node, frozen=True, kw_only=True):
@@ -57,11 +63,15 @@ class Actions(Node, frozen=True, kw_only=True):
     A parser that is not a grid counts as one slot whose cells are a single row.
     """
 
-    slots: _Extent
+    slots: _Few
     height: _Extent
     width: _Extent
-    buttons: _Extent = 0
+    buttons: _Few = 0
     is_grid: bool = True
+
+    def __post_init__(self) -> None:
+        if self.size > 100_000:
+            raise Refusal(f"{self.size:,} actions are more than the limit of 100,000")
 
     @property
     def cells(self) -> int:
@@ -74,6 +84,12 @@ class Actions(Node, frozen=True, kw_only=True):
     @property
     def size(self) -> int:
         return self.first_button + self.buttons
+
+    def fitted(self, mask: Array) -> Array:
+        """The mask of an env that has other ability buttons than these actions do."""
+        if len(mask) == self.size or not 0 <= len(mask) - self.first_button <= 16:
+            return mask
+        return np.append(mask, np.zeros(self.buttons, mask.dtype))[: self.size]
 
 
 class Layout(Node, frozen=True, kw_only=True):
@@ -94,13 +110,23 @@ class Layout(Node, frozen=True, kw_only=True):
     """A hash of the engine's own list of cards."""
     engine: str
     behaviour: FrozenMap[str]
-    """Hashes of the boards, masks, observations, rewards and ends of one fixed battle."""
+    """Hashes of the boards, masks, observations, rewards and ends of one fixed battle.
+
+    A migration removes those that a newer royalelearn is known to change.
+    """
+    components: FrozenMap[str] = FrozenMap()
+    """What the env is made of, by dotted path: classes, their attributes and hashes of code."""
     skips_builds: bool = True
     """Whether leaving out the observations that nobody reads was seen to change nothing."""
 
+    def differs_in(self, behaviour: Mapping[str, str]) -> list[str]:
+        """The aspects in which another env's fixed battle is not this one's."""
+        return [name for name, hashed in self.behaviour.items() if behaviour.get(name) != hashed]
+
     @property
     def form(self) -> dict[str, Any]:
-        """All that weights depend on for their meaning."""
+        """All that weights depend on for their meaning. Ability buttons may come and go."""
         shapes = {key: (usual.dtype.name, usual.shape) for key, usual in self.usual.items()}
         observations = self.builder, shapes, self.fields, self.planes
-        return {"observations": observations, "actions": self.actions, "cards": self.cards}
+        actions = replace(self.actions, buttons=0)
+        return {"observations": observations, "actions": actions, "cards": self.cards}

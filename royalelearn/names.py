@@ -1,21 +1,36 @@
 """Users' code, named as `module:name`."""
 
 import importlib
+import re
 from typing import Any
 
 from royalelearn.errors import Refusal, nearest
 
-__all__ = ["resolve"]
+__all__ = ["module_of", "resolve", "sent"]
+
+sent: dict[str, Any] = {}
+"""On a worker, what each name stands for in the training process."""
+
+_PLAYER_PREFIXES = "snap", "seed", "scripted"
+"""Players' names have a colon too, so no module of these names is ever imported."""
 
 
-def resolve(name: str, kind: type | tuple[type, ...] | None = None) -> Any:
-    """Import `module:name`: a subclass of `kind`, or else a function.
+def module_of(text: str) -> str | None:
+    """The module that `resolve` would import for this text, or None if it names no code."""
+    match = re.fullmatch(r"((?!\d)\w+(?:\.\w+)*):(?!\d)\w+", text)
+    return match[1] if match and match[1] not in _PLAYER_PREFIXES else None
+
+
+def resolve(name: str, kind: Any = None) -> Any:
+    """Import `module:name`: a subclass of `kind`, a function by default, or either for `Any`.
 
     It must be defined in that module, so that naming a module does not vouch for all that the
     module imports.
     """
-    module_name, _, attribute = name.partition(":")
-    if not all(part.isidentifier() for part in [*module_name.split("."), attribute]):
+    if name in sent:
+        return sent[name]
+    module_name, attribute = module_of(name), name.partition(":")[2]
+    if module_name is None:
         raise Refusal(f"{name!r} is not of the form module:name")
     try:
         module = importlib.import_module(module_name)
@@ -29,9 +44,10 @@ def resolve(name: str, kind: type | tuple[type, ...] | None = None) -> Any:
     if attribute not in own:
         raise Refusal(f"{module_name} does not define {attribute!r}{nearest(attribute, own)}")
     found = own[attribute]
+    if kind is Any:
+        return found
     if kind is None and isinstance(found, type):
         raise Refusal(f"{name} must be a function, and it is a class")
     if kind is not None and not (isinstance(found, type) and issubclass(found, kind)):
-        kinds = kind if isinstance(kind, tuple) else (kind,)
-        raise Refusal(f"{name} must be a subclass of {' or '.join(k.__name__ for k in kinds)}")
+        raise Refusal(f"{name} must be a subclass of {kind.__name__}")
     return found

@@ -8,7 +8,17 @@ import numpy as np
 from royalelearn.layout import MASK, Layout, Obs
 from royalelearn.tree import Array, FrozenMap, Node, children
 
-__all__ = ["Packed", "concatenate", "entry", "observer", "pack", "stack", "taker", "unpack"]
+__all__ = [
+    "Packed",
+    "concatenate",
+    "entry",
+    "observer",
+    "openings",
+    "pack",
+    "stack",
+    "taker",
+    "unpack",
+]
 
 
 class Column(Node, frozen=True, kw_only=True):
@@ -36,6 +46,11 @@ def stack(observations: Sequence[Obs], layout: Layout) -> Obs:
         key: np.array([obs[key] for obs in observations], dtype).reshape(len(observations), *shape)
         for key, (dtype, shape) in forms.items()
     }
+
+
+def openings(layout: Layout, rows: int) -> Obs:
+    """A batch of opening observations in which every action is legal, to try a network on."""
+    return stack([{**layout.usual, MASK: np.ones(layout.actions.size)}] * rows, layout)
 
 
 def pack(obs: Obs, layout: Layout) -> Packed:

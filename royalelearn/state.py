@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
-from royalelearn.batch import Actor, Battle
+from royalelearn.batch import Actor, Plan
 from royalelearn.config.experiment import Count, EnvConfig, Experiment, GateConfig
 from royalelearn.layout import Layout
 from royalelearn.tree import Array, FrozenMap, Node
@@ -31,6 +31,8 @@ class Adam(Node, frozen=True, kw_only=True):
     steps: int
     mean: FrozenMap[Array]
     square: FrozenMap[Array]
+    frozen_steps: int = 0
+    """Those of the steps that the actor sat out."""
 
 
 class Learner(Node, frozen=True, kw_only=True):
@@ -155,16 +157,6 @@ class Ladder(Node, frozen=True, kw_only=True):
         return (*self.pool, self.gate.candidate) if self.gate else self.pool
 
 
-class Deal(Node, frozen=True, kw_only=True):
-    """All that a plan takes from the state of one moment."""
-
-    terms: Digest
-    """Of the settings and the env that it was dealt under."""
-    actors: FrozenMap[Actor]
-    tables: tuple[tuple[Battle, ...], ...]
-    gamma: float
-
-
 class Report(Node, frozen=True, kw_only=True):
     """What the last iteration measured. What it did not measure is absent."""
 
@@ -184,8 +176,10 @@ class State(Node, frozen=True, kw_only=True):
     streaks: FrozenMap[int]
     """For each alarm, the iterations running in which its condition held."""
     report: Report
-    upcoming: Deal | None = None
-    """With `rollout.overlap`, the next iteration's battles, dealt before the latest update."""
+    upcoming: Plan | None = None
+    """With `rollout.overlap`, the next plan, made before the latest update."""
+    upcoming_basis: str = ""
+    """A digest of what that plan relies on. If any of it is edited, a new plan is made."""
     objective: int = OBJECTIVE
 
 
@@ -196,5 +190,7 @@ class SavedBot(Node, frozen=True, kw_only=True):
     env: EnvConfig
     layout: Layout
     actor: Actor
-    stacks_forced: bool = False
-    """Whether its frame stack held forced decisions too."""
+    source: str = ""
+    """A digest of the settings and env of the run that it came from, if that is known."""
+    env_steps: int = 0
+    """How far that run had come."""

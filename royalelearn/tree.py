@@ -7,6 +7,7 @@ numbers, strings, booleans and None.
 import hashlib
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from typing import Any, get_args, get_origin
 
 import msgspec
@@ -24,6 +25,7 @@ __all__ = [
     "canonical",
     "children",
     "digest",
+    "field_types",
     "flatten",
     "restore",
     "sha256",
@@ -53,6 +55,12 @@ class FrozenMap[V](Mapping[str, V]):
 
     def __len__(self) -> int:
         return len(self._items)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Mapping) and digest(_frozen(dict(other))) == digest(self)
+
+    def __hash__(self) -> int:
+        return hash(digest(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FrozenMap, (self._items,)
@@ -174,8 +182,11 @@ def digest(tree: Any) -> str:
     return sha256(canonical(tree)[0])
 
 
-def restore(plain: Any, arrays: Mapping[str, Array], depth: int = 0) -> Any:
-    """Undo `canonical` on its parsed JSON, giving dicts and lists for `build`."""
+def restore(plain: Any, arrays: dict[str, Array], depth: int = 0) -> Any:
+    """Undo `canonical` on its parsed JSON, giving dicts and lists for `build`.
+
+    Each array is taken out of `arrays`, so that no file can have one hashed over and over.
+    """
     if depth > MAX_DEPTH:
         raise Refusal(f"it nests deeper than the limit of {MAX_DEPTH}")
     if isinstance(plain, list):
@@ -188,7 +199,7 @@ def restore(plain: Any, arrays: Mapping[str, Array], depth: int = 0) -> Any:
         path = str(plain["$array"])
         if path not in arrays or _describe(arrays[path], path) != plain:
             raise Refusal(f"the array {path!r} is not the one that was saved")
-        return arrays[path]
+        return arrays.pop(path)
     return {name: restore(item, arrays, depth + 1) for name, item in plain.items()}
 
 
@@ -203,6 +214,12 @@ def _build_custom(kind: Any, value: Any) -> Any:
     return value
 
 
+@cache
+def field_types(kind: type[Struct]) -> dict[str, Any]:
+    """The type of each of a struct's fields, by name."""
+    return {field.name: field.type for field in structs.fields(kind)}
+
+
 def with_value[T](tree: T, path: str, value: Any) -> T:
     """A copy of `tree` with `value` at the dotted `path`. All else is shared, not copied."""
     branches = children(tree) or {}
@@ -211,10 +228,12 @@ def with_value[T](tree: T, path: str, value: Any) -> T:
         raise Refusal(f"{type(tree).__name__} has nothing at {path!r}{nearest(path, branches)}")
     if rest := path[len(name) + 1 :]:
         value = with_value(branches[name], rest, value)
-    elif isinstance(tree, Struct):
-        kind = next(field.type for field in structs.fields(tree) if field.name == name)
+    if isinstance(tree, Struct):
+        kind = field_types(type(tree)).get(name)
+        if kind is None:
+            raise Refusal(f"{name} says what kind of value this is. Replace the whole value.")
         try:
-            value = build(value, kind)
+            value = build(_frozen(value) if isinstance(value, np.generic) else value, kind)
         except msgspec.ValidationError as error:
             raise Refusal(f"{name} cannot be {display.text(value)}: {error}") from None
     changed: Any = branches | {name: value}

@@ -63,6 +63,16 @@ class TwentySeconds(rg.TerminationCondition):
         return state.tick >= 400
 
 
+class Minute(rg.TerminationCondition):
+    def is_done(self, state):
+        return state.tick >= 1200
+
+
+class Never(rg.TerminationCondition):
+    def is_done(self, state):
+        return False
+
+
 class RichStart(rg.DefaultStateMutator):
     def build(self, rng, cards):
         return replace(super().build(rng, cards), elixir_milli=[int(rng.integers(10_000))] * 2)
@@ -167,6 +177,18 @@ class Linear(torch.nn.Module):
         assert MASK in frames[0]
         x = frames[0]["vector"]
         return self.options(x), self.tiles(x).unflatten(1, self.shape), self.critic(x)[:, 0]
+
+
+class PartlyFrozen(Linear):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.options.requires_grad_(False)
+
+
+class ColumnOfValues(Linear):
+    def forward(self, frames):
+        options, tiles, value = super().forward(frames)
+        return options, tiles, value[:, None]
 
 
 def always_push(state, ordinal):

@@ -1,6 +1,7 @@
 """Small real runs, for the laws and the tests alike."""
 
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 import royalelearn as rl
 from royalelearn.run import logs, sealed
 from royalelearn.run.loop import Limits, train
+from royalelearn.run.migrations import FORMAT
 from royalelearn.run.resume import resume
 from royalelearn.run.start import start
 
@@ -68,6 +70,16 @@ class Notes(list):
         return any(text in line for line in self)
 
 
+class At(Notes):
+    """Does things after given iterations."""
+
+    def __init__(self, actions):
+        self.actions = actions
+
+    def iteration(self, row, done):
+        self.actions.get(row["run/iteration"], lambda: None)()
+
+
 def run_new(path, iterations, changes=None, observer=None, **code):
     ready = None if changes or code.keys() & {"build_env", "opponents"} else smoke_state(0)
     with start(smoke(changes, **code), observer, path=path, state=ready) as run:
@@ -79,6 +91,12 @@ def run_on(path, iterations, changes=None, **options):
     with resume(path, changes, **options) as run:
         train(run, Limits(iterations=iterations))
     return run.state
+
+
+def way_on(printed):
+    """The words of the last command that was printed, after those that start royalelearn."""
+    words = shlex.split(next(line for line in printed.splitlines()[::-1] if " resume " in line))
+    return words[words.index("resume") :]
 
 
 def rows(run, name=logs.METRICS):
@@ -112,7 +130,7 @@ def cli(*words, cwd, code=0, env=None):
 def reseal(folder, edit_tree=None, edit_manifest=None):
     """Edit a stored tree and make its manifest agree, as a stranger or another version could."""
     fields, plain = sealed.read(folder)
-    kind = fields["kind"]
+    kind, fields["format_version"] = fields["kind"], FORMAT
     if edit_tree:
         edit_tree(plain)
     if edit_manifest:

@@ -20,6 +20,7 @@ HEALTHY_AND_BAD = {
     "draw_equilibrium": ("env/draws@battle", 0.05, 0.9),
     "seat_bias": ("env/blue_score@mirror", 0.55, 0.1),
     "clipped_rewards": ("ppo/clipped_rewards@row", 0, 0.02),
+    "huge_reward": ("ppo/largest_reward@row", 5, 1e4),
     "shaping_dominates": ("env/shaping_share@seat", 0.5, 0.97),
     "gate_starved": ("ladder/candidate_age", 2, 30),
     "non_transitive": ("ladder/non_transitivity", 0.03, 0.3),

@@ -1,3 +1,6 @@
+from collections import Counter
+from itertools import product
+
 import numpy as np
 import pytest
 import royalegym as rg
@@ -7,7 +10,8 @@ import royalelearn as rl
 from royalelearn import packed
 from royalelearn.layout import MASK
 from royalelearn.rollout.bot import Bot
-from royalelearn.run import bots
+from royalelearn.rollout.game import Seat
+from royalelearn.run import bots, contests
 from tests.support import advance, play, smoke, smoke_batch, smoke_state
 from tests.test_envs import CASES
 
@@ -51,15 +55,45 @@ def test_a_bot_plays_as_often_as_in_training_and_mostly_its_likeliest_card():
         Bot(saved, temperature=float("nan"))
 
 
-def test_a_greedy_bot_takes_its_likeliest_option():
-    state = rl.with_value(
-        smoke_state(0), "learner.weights.plan_worth", np.ones((8, 1), np.float32) * 9
-    )
-    bot = Bot(bots.bot_of(state), greedy=True)
-    for obs in singles(smoke_batch(0), state.layout):
+def test_a_greedy_bot_plays_as_often_as_a_sampling_one_and_always_its_likeliest_card_and_tile():
+    saved, plays = bots.bot_of(smoke_state(0)), {True: [], False: []}
+    for greedy, seed in product(plays, range(3)):
+        bot, rng = Bot(saved, greedy), None if greedy else np.random.default_rng(seed)
+        env = bot.make_env()
+        obs = env.reset(seed=seed)[0]["blue"]
+        for _ in range(200):
+            if env.agents and (action := bot.act(obs, obs[MASK], rng)):
+                plays[greedy].append((obs, action))
+            obs = env.step({"blue": action})[0]["blue"] if env.agents else obs
+    assert len(plays[True]) == pytest.approx(len(plays[False]), rel=0.2) and len(plays[True]) > 20
+    bot = Bot(saved, greedy=True)
+    for obs, action in plays[True]:
         planes = bot.probabilities(obs)[1:].reshape(4, -1)
         slot = planes.sum(1).argmax()
-        assert bot(obs) == 1 + slot * 576 + planes[slot].argmax()
+        assert action == bot(obs) == 1 + slot * 576 + planes[slot].argmax()
+
+
+def test_in_a_match_a_bot_stacks_the_frames_that_it_learned_with_whatever_its_opponent_did(
+    tmp_path,
+):
+    for name in ("fold", "all"):
+        state = rl.init(smoke({"obs.frame_stack": 2, "ppo.forced_rows": name}))
+        rl.save(state, tmp_path / name)
+    players, seen = (str(tmp_path / "fold"), str(tmp_path / "all")), Counter()
+    venue = contests.venue(players, {"rollout.executor": "inline", "rollout.max_decisions": 60})
+    with pytest.MonkeyPatch.context() as patch:
+        see = Seat.see
+        patch.setattr(Seat, "see", lambda seat, obs: seen.update([seat.index]) or see(seat, obs))
+        (episode,) = contests.play(venue, [("eval", 0, players)])
+    assert seen[0] == episode.sides[0].choices < episode.steps == seen[1]
+
+
+def test_the_default_observation_can_be_snapshotted():
+    env = Bot(bots.bot_of(smoke_state(0))).make_env()
+    env.reset(seed=0)
+    for _ in range(20):
+        obs, *_ = env.step({})
+    assert not rl.diff(env.reset(options={"snapshot": env.snapshot()})[0], obs)
 
 
 def test_a_bot_that_stacks_frames_plays_as_in_training_and_notices_a_new_battle():

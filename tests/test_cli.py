@@ -7,7 +7,7 @@ import pytest
 
 import royalelearn as rl
 from royalelearn.run import folders, logs
-from tests.support import cli, contents, rows, run_new, smoke_state
+from tests.support import cli, contents, rows, run_new, smoke_state, way_on
 
 SMOKE = "--profile", "smoke", "--set", "rollout.executor=inline"
 
@@ -38,7 +38,7 @@ def test_limits_are_totals_and_the_printed_command_gets_past_a_stored_one(invoke
     printed = invoke("train", *SMOKE, "--set", "timestep_limit=300")
     (run,) = (tmp_path / "runs").iterdir()
     assert [row["run/cumulative_timesteps"] >= 300 for row in rows(run)][-2:] == [False, True]
-    invoke(*printed.splitlines()[-1].split()[1:], "--until-timesteps", 900)
+    invoke(*way_on(printed), "--until-timesteps", 900)
     assert [row["run/cumulative_timesteps"] >= 900 for row in rows(run)][-2:] == [False, True]
     count = len(rows(run))
     invoke("resume", "--run", run, "--minutes", 0)

@@ -1,6 +1,8 @@
 import json
 import re
+from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -108,7 +110,7 @@ def test_card_names_may_be_typed_as_the_game_shows_them():
         ("random", "random"),
         ('["a", "b"]', ["a", "b"]),
         ("[a, b]", ["a", "b"]),
-        ("a,b", ["a", "b"]),
+        ('{"a": [1]}', {"a": [1]}),
         ("{a = 1}", {"a": 1}),
         ("null", None),
     ],
@@ -198,3 +200,79 @@ def test_geometry_counts_only_workers_that_have_a_table():
             rl.init(smoke({"rollout.battles": "auto", "ppo.threads": "auto"})).config
         ).values()
     )
+
+
+@pytest.mark.parametrize(
+    ("key", "typed", "meant"),
+    [
+        ("env.evolved", "Knight", ["Knight"]),
+        ("env.evolved", "Knight, Archer", ["Knight", "Archer"]),
+        ("rollout.reseed_iterations", 3, [3]),
+        ("run_name", 2027, "2027"),
+        ("run_name", "a,b", "a,b"),
+        ("runs_dir", Path("x"), "x"),
+        ("warm_start.bot", Path("my-bot"), {"path": "my-bot", "digest": ""}),
+        ("ladder.seed_bots", "a,b", [{"path": name, "digest": ""} for name in "ab"]),
+        ("env.obs_builder", "SpatialObsBuilder", {"name": "SpatialObsBuilder", "args": {}}),
+        ("master_seed", np.arange(3)[1], 1),
+        ("ppo.gamma", np.float32(0.5), 0.5),
+        ("ppo.adam_betas", np.array([0.5, 0.25]), [0.5, 0.25]),
+        ("ppo.scale_returns", np.False_, False),
+    ],
+)
+def test_what_is_clear_is_accepted(key, typed, meant):
+    assert config.settings(config.override(config.Config(), {key: typed}))[key] == meant
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"env.evolved": "Knight", "env.state_mutator": "DefaultStateMutator"},
+        {"env.deck": "random", "env.state_mutator": "DefaultStateMutator"},
+        {"env.reward.win": 2, "env.reward_fn": "CrownReward"},
+        {"net.trunk_blocks": 2},
+        {"net.hidden": 512, "net.kind": "residual"},
+        {"warm_start.kl_weight": 1},
+        {"rollout.ray_address": "auto"},
+    ],
+)
+def test_a_key_that_nothing_would_read_is_refused(changes):
+    with pytest.raises(rl.Refusal, match=f"{next(iter(changes))} has no effect"):
+        config.override(config.Config(), changes)
+
+
+def test_did_you_mean_is_only_for_a_near_miss(tmp_path):
+    for key, hint in [("learning_rate", "'ppo.learning_rate'"), ("ppo.banana", ""), ("zzz", "")]:
+        with pytest.raises(rl.Refusal) as refusal:
+            config.override(config.Config(), {key: 1})
+        assert str(refusal.value).partition("did you mean ")[2].rstrip("?") == hint
+    old = {"format_version": 1, "advantage": {"gamma": 0.99}, "ppo": {"n_epochs": 3}}
+    with pytest.raises(rl.Refusal, match=r"is a config of royalelearn 0\.5") as refusal:
+        loaded(tmp_path, json.dumps(old), "old.json")
+    assert "did you mean" not in str(refusal.value)
+
+
+def test_cards_that_the_engine_knows_by_other_names_are_taken():
+    typed = "Barbarian Barrel,Giant Snowball,Heal Spirit,Magic Archer,Mother Witch,Royal Ghost"
+    decks = [f"{typed},{last}".split(",") for last in ("Rune Giant,Void", "Spirit Empress,Zappies")]
+    blue, red = rl.init(smoke({"env.deck": decks})).config.env.deck
+    assert blue[:6] == ("BarbLog", "Snowball", "Heal", "EliteArcher", "WitchMother", "Ghost")
+    assert blue[6:] + red[6:] == ("GiantBuffer", "DarkMagic", "MergeMaiden", "MiniSparkys")
+
+
+@pytest.mark.parametrize(
+    ("env", "cause"),
+    [
+        ({"evolved": "Fireball"}, "Fireball has no evolution"),
+        ({"heroes": "Zap"}, "Zap has no hero form"),
+        ({"evolved": "knight", "heroes": "Knight"}, "both evolved and a hero"),
+        ({"deck": "Monk,Archer Queen,Golden Knight,Skeleton King,Zap,Log,Bats,Tesla"}, "at most 3"),
+        (
+            {"state_mutator": {"name": "DefaultStateMutator", "args": {"forms": [[1] * 8] * 2}}},
+            "cannot start a battle.*no evolution",
+        ),
+    ],
+)
+def test_a_deck_that_cannot_be_dealt_is_refused_with_the_cause(env, cause):
+    with pytest.raises(rl.Refusal, match=cause):
+        rl.init(smoke({"env": env}))

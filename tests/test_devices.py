@@ -14,11 +14,12 @@ from royalelearn.kernels.objective import Objective
 from royalelearn.nets import resident
 from royalelearn.nets.footprint import rows_within
 from royalelearn.nets.torch_ops import TorchOps
+from royalelearn.rollout.collect import parcels
 from royalelearn.rollout.executors import Crew
 from royalelearn.rollout.processes import ProcessWorker
-from royalelearn.rollout.table import EnvCode, play_table
+from royalelearn.rollout.table import play_table
 from royalelearn.state import Scaler
-from tests.support import advance, play, rows, run_new, run_on, smoke
+from tests.support import INLINE, advance, play, rows, run_new, run_on, smoke
 
 RESIDUAL = {"net": {"kind": "residual", "trunk_channels": 8, "trunk_blocks": 1}}
 SPATIAL = {"env.obs_builder": {"name": "SpatialObsBuilder", "args": {"card_identity": True}}}
@@ -70,7 +71,7 @@ def test_bfloat16_blocks_give_nearly_the_gradient_and_leave_the_ratio_check_exac
 
 def test_a_worker_that_is_served_plays_the_same_battles_and_never_loads_torch():
     plan = rl.plan(advance(rl.init(smoke(RESIDUAL | {"rollout.table_size": 4}))))
-    code, crew = EnvCode(None, {}, 0), Crew(ProcessWorker, lambda: 1, 300)
+    code, crew = parcels(plan, INLINE), Crew(ProcessWorker, lambda: 1, 300)
     (served,) = crew.map(partial(play_table, code=code, card="cpu"), [plan])
     assert list(crew.map(eval, ["'torch' in __import__('sys').modules"])) == [False]
     crew.close()

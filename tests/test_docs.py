@@ -106,7 +106,7 @@ def test_an_installed_package_trains_resumes_and_plays_outside_the_checkout(sour
     what = f"git+{ROOT.as_uri()}"
     if source == "wheel":
         subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, ROOT], check=True)
-        (what,) = tmp_path.glob("royalelearn-1.0.0-*.whl")
+        (what,) = tmp_path.glob("royalelearn-*.whl")
     subprocess.run([*pip, "install", "--no-deps", "--target", site, what], check=True)
     empty.mkdir()
     there = {"cwd": empty, "env": {"PYTHONPATH": str(site)}}

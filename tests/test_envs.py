@@ -164,7 +164,7 @@ def test_a_closure_trains_on_workers_and_resumes_only_when_it_is_passed_again(tm
             attempt()
     assert run_on(tmp_path, 2, code=Code(build_env=build)) == straight
     bonus = 0.5
-    with pytest.raises(rl.Refusal, match=r"env\.rewards"):
+    with pytest.raises(rl.Refusal, match="the reward pays otherwise"):
         run_on(tmp_path, 3, code=Code(build_env=build))
 
 
@@ -180,6 +180,7 @@ def test_a_closure_trains_on_workers_and_resumes_only_when_it_is_passed_again(tm
         ),
         ({"env.factory": "tests.parts:no_env"}, "must return a ClashParallelEnv"),
         ({"env.obs_builder": named("SpacialObsBuilder")}, "did you mean 'SpatialObsBuilder'"),
+        ({"net.kind": "tests.parts:ColumnOfValues"}, r"values are \[3, 1\], and should be \[3\]"),
         ({"parts.update": "tests.parts:countin_update"}, "did you mean 'counting_update'"),
     ],
 )
@@ -238,6 +239,41 @@ def test_a_warm_start_begins_as_its_bot_and_can_hold_its_actor_still(tmp_path):
     )
     with pytest.raises(rl.Refusal, match="does not fit this run's network"):
         rl.init(smoke(settings | {"net.hidden": 4}))
+
+
+def test_weights_that_a_users_network_freezes_stay_as_they_are():
+    first = rl.init(smoke({"net.kind": "tests.parts:PartlyFrozen"}))
+    moved = {
+        change.path for change in rl.diff(first.learner.weights, advance(first).learner.weights)
+    }
+    assert set(first.learner.weights) - moved == {"options.bias", "options.weight"}
+
+
+@pytest.mark.parametrize(
+    ("env", "buttons"),
+    [
+        ({}, 0),
+        ({"deck": DECK}, 3),
+        ({"deck": "random"}, 3),
+        ({"deck": DECK, "action_parser": "HalfTileActionParser"}, 3),
+        ({"deck": DECK, "action_parser": named("TileActionParser", ability_buttons=False)}, 0),
+        (
+            {"state_mutator": named("DeckCurriculumStateMutator", deck=DECK, p=0.02, pool=[SWARM])},
+            3,
+        ),
+    ],
+)
+def test_there_are_buttons_whenever_a_champion_can_be_dealt(env, buttons):
+    config = smoke({"env": env}).experiment.env
+    assert envs.make_env(config, engine=envs.spare_engine()).action_parser.n_buttons == buttons
+
+
+def test_a_run_gains_buttons_with_a_champion_and_a_bot_without_any_can_start_or_seed_it(run):
+    state = run_on(run, 14, {"env.deck": DECK}, consent=Consent(drift=True))
+    assert state.layout.actions.buttons == 3 and not state.report.alarms
+    bot = {"path": str(next((run / "before-change").iterdir()))}
+    warm = {"warm_start": {"bot": bot, "kl_weight": 1}, "ladder.seed_bots": [bot], "env.deck": DECK}
+    assert advance(rl.init(smoke(warm)), 3).report.metrics["ppo/teacher_kl@choice"] > 0
 
 
 def test_a_users_matchmaker_rater_update_store_and_sink_plug_in(tmp_path):

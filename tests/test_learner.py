@@ -1,16 +1,20 @@
 import os
+import re
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import royalegym as rg
+from royalegym.protocol import SpawnSpec
 
 import royalelearn as rl
-from royalelearn.config import settings
+from royalelearn.config import settings, sizing
 from royalelearn.config.profiles import PROFILES
 from royalelearn.rollout import probe
+from royalelearn.rollout.observation import UnitObsBuilder
 from tests import parts
 from tests.support import ROOT, advance, rows, smoke, smoke_batch, smoke_state, wait_for
 
@@ -43,7 +47,7 @@ def test_it_trains_to_a_total_carries_on_and_saves_a_bot_whose_env_loads(tmp_pat
         learner("b", resume=False).learn(900)
     path = learner("b").save(tmp_path / "bot")
     env = rl.Learner.load_env(path)
-    assert probe.describe(env) == straight.state.layout
+    assert probe.describe(env) == rl.with_value(straight.state.layout, "components", {})
     assert rg.play_battle(env, rl.Learner.load_policy(path), "noop").winner == rg.Winner.BLUE
 
 
@@ -68,7 +72,7 @@ def test_an_opponent_object_and_a_reward_of_ones_own(tmp_path, invoke):
             {"ladder.scripted_opponents": ["first-affordable"], "ladder.mix.mirror": 0},
         ),
         ("device", "auto", {"device": "auto"}),
-        ("threads", 3, {"ppo.threads": 3, "rollout.workers": 3}),
+        ("threads", 3, {"rollout.workers": 3}),
         ("seed", 7, {"master_seed": 7}),
         ("timestep_limit", 99, {"timestep_limit": 99}),
         ("checkpoint_every", 0, {"checkpoint.every_env_steps": 0}),
@@ -103,6 +107,121 @@ def test_each_keyword_reaches_its_setting(keyword, value, effect):
     assert (
         effect.items() <= settings(rl.Learner(parts.stock_env, **{keyword: value}).config).items()
     )
+
+
+def cheap_env(**keywords):
+    return rg.make_env(obs_builder=UnitObsBuilder(), **keywords)
+
+
+def test_the_worker_count_changes_no_setting_that_changes_bytes():
+    one, other = (rl.Learner(cheap_env, n_envs=8, threads=n).config.experiment for n in (1, 4))
+    assert one == other
+
+
+def test_tables_keep_their_size_on_a_machine_with_more_cores(tmp_path, monkeypatch):
+    small = {"rollout.max_decisions": 20, "rollout.executor": "inline"}
+    sizes = []
+    for cores in (1, 2):
+        monkeypatch.setattr(sizing, "_cores", lambda cores=cores: cores)
+        learner = rl.Learner(cheap_env, n_envs=2, save_dir=tmp_path, settings=small).learn(0)
+        sizes.append(learner.state.config.rollout.table_size)
+    assert sizes == [2, 2]
+
+
+@pytest.mark.parametrize(
+    ("keywords", "cause"),
+    [
+        ({"settings": {"env.deck": "random"}}, "build_env makes the whole env"),
+        ({"settings": {"env": {"reward": {"win": 2}}}}, "env.reward.win"),
+        ({"settings": {"runs_dir": "x"}}, "save_dir names the folder"),
+        ({"seed": 1, "settings": {"master_seed": 2}}, "different values"),
+    ],
+)
+def test_a_setting_that_would_be_ignored_is_refused(keywords, cause):
+    with pytest.raises(rl.Refusal, match=cause):
+        rl.Learner(cheap_env, **keywords)
+
+
+def test_a_new_deck_or_reward_carries_on_in_words_and_on_record_and_keeps_what_came_before(
+    tmp_path, invoke, capsys
+):
+    def learn(steps, deck, draw, **keywords):
+        def build_env():
+            return cheap_env(deck=deck, reward=rg.WinLossReward(draw))
+
+        quick = SMALL | {"checkpoint.keep": 1}
+        return rl.Learner(
+            build_env, save_dir="run", opponent="push", settings=quick, **keywords
+        ).learn(steps)
+
+    before = learn(1, rg.STARTER_DECK, 0).state
+    assert re.search(r"push \d+% \([+-]\d\.\d crowns\)", capsys.readouterr().out)
+    learn(300, [*rg.STARTER_DECK[1:], "Golem"], -1)
+    said = capsys.readouterr().out
+    assert "another deck" in said and "env.reward_fn.draw: 0 -> -1" in said and "'Golem']" in said
+    assert "That reaches total_steps = 300" in said
+    assert "env.deck" in rows(tmp_path / "run", "changes.jsonl")[0]["changed"]
+    assert list(map(rl.load, (tmp_path / "run/before-change").iterdir())) == [before]
+    with pytest.raises(rl.Refusal, match=r"(?s)master_seed: 0 -> 1.*allow_identity_drift=True"):
+        learn(400, rg.STARTER_DECK, 0, seed=1)
+
+    # What it wrote down of the env can be changed by commands, or is refused by them.
+    match = "eval", "run", "noop", "--games=2", "--set=rollout.executor=inline", "--json"
+    assert invoke(*match, "--set=rollout.max_decisions=9", "--set=env.deck=random")
+    assert "does not read" in invoke(*match, "--set=env.reward.win=2", code=2)
+    assert "no effect" in invoke("resume", "--run=run", "--set=env.reward.win=2", code=2)
+    invoke(
+        "resume",
+        "--run=run",
+        "--set=env.deck=random",
+        "--allow-identity-drift",
+        "--until-iterations=4",
+    )
+    dealt = {
+        card
+        for row in rows(tmp_path / "run", "episodes.jsonl")[-4:]
+        for side in row["sides"]
+        for *_, card in side["plays"]
+    }
+    assert len(dealt) > 9
+
+
+def test_one_with_a_warm_start_and_seed_bots_can_be_run_again(tmp_path):
+    rl.save(smoke_state(1), tmp_path / "bot")
+    bots = {"warm_start.bot": tmp_path / "bot", "ladder.seed_bots": [tmp_path / "bot"]}
+    for steps in (0, 1):
+        learner = rl.Learner(cheap_env, save_dir=tmp_path / "run", settings=SMALL | bots).learn(
+            steps
+        )
+    assert learner.state.counters.iteration == 1
+
+
+def late():
+    return rg.MidGameStateMutator(
+        (1000, 2000), (4000, 9000), (4824, 3052), decks=[rg.STARTER_DECK] * 2
+    )
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda: rg.WeightedStateMutator(
+            [(rg.DefaultStateMutator([rg.STARTER_DECK] * 2), 3), (late(), 1)]
+        ),
+        lambda: rg.ScriptedBoardStateMutator(
+            [SpawnSpec(1, 0, 60_000, 330_000)], [rg.STARTER_DECK] * 2
+        ),
+    ],
+)
+def test_stock_mutators_and_numpy_weights_are_rebuilt(start, tmp_path):
+    def build_env():
+        reward = rg.CombinedReward([(rg.TowerHPReward(), np.float32(0.3))])
+        return cheap_env(state_mutator=start(), reward=reward, decision_ms=5000)
+
+    rl.Learner(build_env, save_dir=tmp_path, settings=SMALL).learn(0)
+    ours, theirs = rl.Learner.load_env(tmp_path), build_env()
+    for seed in range(8):
+        assert not rl.diff(ours.reset(seed=seed)[0], theirs.reset(seed=seed)[0])
 
 
 def test_the_critics_rate_moves_only_the_critic():

@@ -8,10 +8,10 @@ import sys
 import pytest
 
 import royalelearn as rl
-from royalelearn.run import folders, logs, provenance, sealed
+from royalelearn.run import contests, folders, logs, provenance, sealed
 from royalelearn.run.resume import Consent, resume
 from tests.support import (
-    ROOT,
+    At,
     Notes,
     advance,
     cli,
@@ -21,6 +21,7 @@ from tests.support import (
     run_new,
     run_on,
     smoke_state,
+    way_on,
 )
 
 
@@ -56,8 +57,8 @@ def test_a_damaged_checkpoint_is_refused_with_a_command_that_works(invoke, run):
     (newest / sealed.ARRAYS).write_bytes(b"")
     printed = refused(invoke, run)
     assert f"{newest / sealed.ARRAYS} does not match" in printed
-    assert printed.split()[-4:] == ["royalelearn", "resume", "--checkpoint", str(sound)]
-    invoke(*printed.split()[-3:], "--until-iterations", 12)
+    assert way_on(printed) == ["resume", "--checkpoint", str(sound)]
+    invoke(*way_on(printed), "--until-iterations", 12)
     assert rl.load(run) == smoke_state(12)
     assert (run / "set-aside/0001/checkpoints" / newest.name).is_dir()
 
@@ -104,13 +105,15 @@ def test_a_moved_identity_is_refused_field_by_field_or_recorded(invoke, run):
     printed = refused(invoke, run, *changes)
     assert (
         "master_seed: 0 -> 5" in printed
-        and "env.rewards: " in printed
-        and "env.masks" not in printed
+        and "the reward pays otherwise" in printed
+        and "env.reward_fn.elixir: 0.03 -> 0.5" in printed
+        and "legal" not in printed
     )
     invoke("resume", "--run", run, *changes, "--allow-identity-drift", "--until-iterations", 13)
     assert set(json.loads((run / "drift.json").read_text())["moved"]) == {
         "master_seed",
         "env.rewards",
+        "env.reward_fn.elixir",
     }
     assert not rl.load(run).ladder.results.players  # games of another context are not rated
     run_on(run, 14)
@@ -139,9 +142,83 @@ def test_another_engine_catalogue_or_objective_is_another_identity(invoke, run, 
     assert f"- {named}: " in refused(invoke, run)
 
 
-def test_a_checkpoint_that_no_row_describes_is_refused(invoke, run):
-    (run / logs.METRICS).write_bytes(logs.lines(rows(run)[:-1]))
-    assert "iteration 12 carries this checkpoint's digest" in refused(invoke, run)
+def test_a_log_that_was_cut_short_is_no_obstacle(invoke, run):
+    (run / logs.METRICS).write_bytes((run / logs.METRICS).read_bytes()[:-5000])
+    assert "no metrics row" in invoke("resume", "--run", run, "--until-iterations", 13)
+    assert rl.load(run) == smoke_state(13) and rows(run)[-1]["run/iteration"] == 13
+
+
+def test_a_checkpoint_of_another_history_is_refused_with_a_command_that_works(invoke, run):
+    (run / logs.METRICS).write_bytes(logs.lines([rows(run)[-1] | {"run/state_digest": "x"}]))
+    before = contents(run)
+    invoke(*way_on(refused(invoke, run)), "--until-iterations", 13)
+    (recovered,) = run.parent.glob("recovered-*")
+    assert rl.load(recovered) == smoke_state(13) and contents(run) == before
+
+
+def test_the_printed_command_repeats_what_no_iteration_has_used(invoke, run):
+    changes = "--set", 'ppo.gamma={kind="constant", value=0.9}', "--set", "master_seed=3"
+    printed = invoke("resume", "--run", run, *changes, "--allow-identity-drift", "--minutes", 0)
+    printed = invoke(*way_on(printed), "--until-iterations", 13)
+    assert (rows(run)[-1]["ppo/gamma"], rl.load(run).config.master_seed) == (0.9, 3)
+    assert way_on(printed) == ["resume", "--run", str(run)]
+
+
+def edit_config(run, section, **values):
+    tables = json.loads((run / "config.json").read_text())
+    tables[section] |= values
+    (run / "config.json").write_text(json.dumps(tables))
+
+
+def test_an_edit_to_config_json_takes_effect_at_the_next_resume(invoke, run):
+    edit_config(run, "ppo", epochs=1)
+    during = At({13: lambda: edit_config(run, "ppo", clip_range=0.5)})
+    state = run_on(run, 14, {"ppo.gae_lambda": 0.5}, observer=during)
+    assert (state.config.ppo.epochs, state.config.ppo.clip_range) == (1, 0.2)
+    ppo = run_on(run, 15).config.ppo
+    assert (ppo.epochs, ppo.clip_range, ppo.gae_lambda) == (1, 0.5, 0.5)
+    assert rows(run, logs.CHANGES)[-1]["changed"] == {"ppo.clip_range": [0.2, 0.5]}
+    run_on(folders.checkpoints(run)[1], 0)
+    assert run_on(run, 4) == smoke_state(4)
+
+
+@pytest.mark.parametrize(
+    ("section", "values", "cause"),
+    [
+        ("ppo", {"epoch": 1}, "did you mean 'ppo.epochs'"),
+        ("rollout", {"workers": 64}, "--set rollout.workers=64"),
+        ("parts", {"update": "trap:go"}, "--import trap"),
+    ],
+)
+def test_an_edit_to_config_json_that_cannot_take_effect_is_refused(
+    invoke, run, section, values, cause
+):
+    edit_config(run, section, **values)
+    assert cause in refused(invoke, run)
+
+
+def test_gates_and_battles_from_before_a_change_replay_under_the_settings_that_they_had(
+    invoke, run
+):
+    deck = "Golem,Witch,Bats,Arrows,Tesla,Miner,Goblins,Monk"
+    run_on(run, 13, {"rollout.max_decisions": 25})
+    run_on(run, 19, {"env.deck": deck}, consent=Consent(drift=True))
+    for ordinal in (3, 50, 70):
+        assert "Verified" in invoke("replay", "--run", run, "--episode", ordinal)
+    for candidate in {row["candidate"] for row in rows(run, logs.DECISIONS)}:
+        recorded, again = contests.replay_gate(run, candidate, {"rollout.executor": "inline"}, ())
+        assert recorded == again
+
+
+def test_a_battle_is_found_in_a_long_log_without_reading_it_all(tmp_path, monkeypatch):
+    log, decoded = tmp_path / "log", []
+    battles = [{"iteration": 1, "battle": {"ordinal": at}} for at in range(5, 20_000)]
+    log.write_bytes(logs.lines(battles[:9000]) + b"torn\n" + logs.lines(battles[9000:]) + b"{")
+    decode = logs._decoded
+    monkeypatch.setattr(logs, "_decoded", lambda *place: decoded.append(1) or decode(*place))
+    wanted = [4, 5, 9004, 9005, 19_999, 20_000]
+    found = [row and row["battle"]["ordinal"] for row in (logs.battle(log, at) for at in wanted)]
+    assert found == [None, *wanted[1:-1], None] and len(decoded) < 200
 
 
 def test_another_platform_resumes_and_marks_its_rows(run, monkeypatch):
@@ -179,7 +256,7 @@ def test_new_uncommitted_changes_to_code_that_runs_are_refused(invoke, tmp_path)
         "--until-iterations",
         0,
     )
-    _, _, _, run, *flag = printed.splitlines()[-1].split()
+    _, _, run, *flag = way_on(printed)
     assert flag == ["--import", "my_dirty_env"]
     unused.write_text("# never imported")
     invoke("resume", "--run", run, *flag, "--until-iterations", 0)
@@ -231,30 +308,3 @@ def test_a_checkpoint_on_its_own_resumes_into_a_new_folder_with_its_opponents(
 def test_a_second_process_is_refused(run, tmp_path):
     with resume(run):
         assert "Another process is training" in cli("resume", "--run", run, cwd=tmp_path, code=2)
-
-
-def test_a_stored_checkpoint_of_format_1_loads_and_resumes(tmp_path):
-    stored = ROOT / "tests/stored/format-1"
-    state = rl.load(stored)
-    assert rl.digest(state) == sealed.manifest(stored)["state_digest"]
-    after = run_on(
-        stored,
-        state.counters.iteration + 1,
-        {"runs_dir": str(tmp_path)},
-        consent=Consent(dirty=True, drift=True),
-    )
-    assert after.learner.adam.steps > state.learner.adam.steps
-    assert rl.load_bot(stored).make_env().reset(seed=0)
-
-
-def test_a_checkpoint_is_verified_as_stored_and_only_then_migrated(run, monkeypatch):
-    migrated = []
-    monkeypatch.setattr(sealed, "FORMAT", 2)
-    monkeypatch.setitem(
-        sealed.MIGRATIONS, 1, lambda tree: migrated.append(1) or tree | {"objective": 7}
-    )
-    assert rl.load(run) == rl.with_value(smoke_state(12), "objective", 7)
-    (folders.locate(run) / sealed.TREE).write_text("{}")
-    with pytest.raises(rl.Refusal, match="does not match"):
-        rl.load(run)
-    assert migrated == [1]

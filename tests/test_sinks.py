@@ -4,8 +4,7 @@ import socket
 
 import pytest
 
-from tests.support import Notes, rows, run_new, run_on, smoke_state, wait_for
-from tests.test_stopping import At
+from tests.support import At, Notes, rows, run_new, run_on, smoke_state, wait_for
 
 
 def test_a_failing_sink_neither_stops_nor_changes_a_run(tmp_path):

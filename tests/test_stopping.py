@@ -1,8 +1,8 @@
 """Stops, saves, failures and halts."""
 
+import multiprocessing
 import os
 import random
-import shlex
 import shutil
 import signal
 import subprocess
@@ -11,6 +11,7 @@ import threading
 import time
 from contextlib import contextmanager, nullcontext, suppress
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import psutil
 import pytest
@@ -21,28 +22,25 @@ from royalelearn.rollout import envs
 from royalelearn.rollout.executors import Crew
 from royalelearn.rollout.processes import ProcessWorker
 from royalelearn.run import folders, logs, loop, sealed
+from royalelearn.run.control import Control
+from royalelearn.run.resume import resume
 from tests.support import (
-    Notes,
+    At,
     cli,
     command,
     contents,
+    play,
     rows,
     run_new,
+    run_on,
+    smoke,
+    smoke_batch,
     smoke_state,
     wait_for,
+    way_on,
 )
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
-
-
-class At(Notes):
-    """Does things after given iterations."""
-
-    def __init__(self, actions):
-        self.actions = actions
-
-    def iteration(self, row, done):
-        self.actions.get(row["run/iteration"], lambda: None)()
 
 
 def saved(run):
@@ -135,12 +133,6 @@ def doom(monkeypatch, trouble):
     return ["--profile", "smoke", *(f"--set={each}" for each in settings)], battle
 
 
-def way_past(printed):
-    return next(
-        shlex.split(line)[1:] for line in printed.splitlines() if "reseed_iterations" in line
-    )
-
-
 def test_an_env_that_fails_ends_the_run_with_its_traceback_the_seed_and_a_way_past(
     invoke, monkeypatch, tmp_path
 ):
@@ -152,7 +144,7 @@ def test_an_env_that_fails_ends_the_run_with_its_traceback_the_seed_and_a_way_pa
     assert f"seed {battle.seed}" in invoke(
         "resume", "--run", run, "--import", "tests.parts", code=2
     )
-    invoke(*way_past(printed), "--until-iterations", 4)
+    invoke(*way_on(printed), "--until-iterations", 4)
     assert rows(run, logs.CHANGES) == [
         {"iteration": 3, "changed": {"rollout.reseed_iterations": [[], [3]]}}
     ]
@@ -171,7 +163,7 @@ def test_a_halt_saves_the_last_good_state_and_a_bundle_with_a_true_replay(
     assert ("non_finite", 3) in [(row["alarm"], row["iteration"]) for row in rows(run, logs.ALARMS)]
     assert f"Battle {battle.ordinal}" in (bundle / "replay.html").read_text()
     assert verify_trace(load_trace(bundle / "replay.msgpack"), RustEngine()) == []
-    invoke(*way_past(printed), "--until-iterations", 4)
+    invoke(*way_on(printed), "--until-iterations", 4)
     assert saved(run)[-1] == 4
 
 
@@ -215,14 +207,15 @@ def alive(process):
 
 @posix
 @pytest.mark.parametrize(
-    "number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
+    "number",
+    ["SIGINT", *(pytest.param(name, marks=pytest.mark.slow) for name in ("SIGTERM", "SIGHUP"))],
 )
 def test_a_signal_to_the_whole_group_saves_and_prints_the_way_on(run, tmp_path, number):
     with training(
         "resume", "--run", run, "--set", "rollout.executor=process", cwd=tmp_path
     ) as process:
         wait_for(lambda: len(rows(run)) > 13)
-        os.killpg(process.pid, number)
+        os.killpg(process.pid, getattr(signal, number))
         printed, _ = process.communicate(timeout=120)
     assert process.returncode == 0 and "Traceback" not in printed
     assert printed.endswith(f"royalelearn resume --run {run}\n")
@@ -260,7 +253,7 @@ def test_fifty_kills_at_random_moments_leave_a_run_byte_identical(tmp_path):
     run, rng, kills = tmp_path / "killed", random.Random(0), 0
     run_new(run, 0, settings)
     while kills < 50:
-        with training("resume", "--run", run, cwd=tmp_path) as process:
+        with training("resume", "--run", run, "--workers", 2, cwd=tmp_path) as process:
             if rng.random() < 0.3:
                 time.sleep(rng.uniform(0.3, 2))  # while it opens the run and winds the logs back
             else:
@@ -279,7 +272,7 @@ def test_fifty_kills_at_random_moments_leave_a_run_byte_identical(tmp_path):
             assert process.poll() is None
             kills += 1
     length = len(rows(run)) + 2
-    cli("resume", "--run", run, "--until-iterations", length, cwd=tmp_path)
+    cli("resume", "--run", run, "--workers", 2, "--until-iterations", length, cwd=tmp_path)
     run_new(tmp_path / "calm", length, settings)
     assert logs.comparable(run) == logs.comparable(tmp_path / "calm")
 
@@ -320,3 +313,96 @@ def test_a_worker_that_cannot_be_started_is_reported_with_the_cause():
 
     with pytest.raises(rl.Refusal, match=r"could not be started.*Too many open files"):
         list(Crew(hire, lambda: 2, hang_seconds=300).map(abs, [1, 2]))
+
+
+LEARNS = """
+import royalelearn as rl, royalegym
+settings = rl.config.profiles.PROFILES["smoke"] | {"rollout.executor": "inline"}
+learner = rl.Learner(royalegym.make_env, save_dir="run", settings=settings).learn()
+print("done")
+learner.save("bot")
+"""
+
+
+@posix
+@pytest.mark.parametrize("reader", ["pipe", pytest.param("terminal", marks=pytest.mark.slow)])
+def test_a_run_whose_reader_has_gone_saves_and_learn_returns(tmp_path, reader):
+    ours, theirs = os.pipe() if reader == "pipe" else os.openpty()
+    script = [sys.executable, "-c", LEARNS]
+    with subprocess.Popen(script, cwd=tmp_path, stdout=theirs, stderr=theirs) as process:
+        try:
+            os.close(theirs)
+            wait_for(lambda: rows(tmp_path / "run"))
+            os.close(ours)
+            process.send_signal(signal.SIGINT if reader == "pipe" else signal.SIGHUP)
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
+    assert rl.load(tmp_path / "run").counters.iteration == len(rows(tmp_path / "run"))
+    assert rl.load_bot(tmp_path / "bot")
+
+
+def test_a_windows_console_that_closes_saves_before_its_handler_returns(run):
+    with resume(run) as opened:
+        opened.state, control = smoke_state(13), Control(run, print, opened.save)
+        assert not control.on_console_event(0) and saved(run)[-1] == 12  # Ctrl-C is Python's
+        assert control.on_console_event(2) and saved(run)[-1] == 13 and control.stop
+
+
+def test_a_rename_that_is_denied_for_a_moment_is_tried_again(run, monkeypatch):
+    denied = set()
+
+    def scanned(source, target, replace=Path.replace):
+        if source not in denied:
+            denied.add(source)
+            raise PermissionError(13, "Access is denied")
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", scanned)
+    assert run_on(run, 13) == rl.load(run) == smoke_state(13) and denied
+
+
+def workers():
+    children = psutil.Process().children()
+    return {child for child in children if alive(child) and "tracker" not in str(child.cmdline())}
+
+
+def test_workers_end_with_the_thread_or_the_run_that_started_them(run):
+    before, during = workers(), []
+    one = {"rollout.executor": "process", "rollout.workers": 1}
+
+    def collect():
+        during.append(
+            (play(smoke_state(0), smoke(one).runtime) == smoke_batch(0), workers() - before)
+        )
+
+    thread = threading.Thread(target=collect)
+    thread.start()
+    thread.join()
+    assert wait_for(lambda: workers() <= before, 20)
+    run_on(run, 13, one, observer=At({13: lambda: during.append((True, workers() - before))}))
+    assert [(same, len(started)) for same, started in during] == [(True, 1)] * 2
+    assert workers() <= before
+
+
+IN_A_POOL = """
+import multiprocessing, sys
+import royalelearn as rl
+
+def trial(_):
+    config = rl.config.override(rl.config.profile("smoke"), {"rollout.workers": 1})
+    return rl.digest(rl.collect(rl.plan(rl.init(config)), config))
+
+if __name__ == "__main__":
+    ours = trial(0)
+    with multiprocessing.get_context(sys.argv[1]).Pool(1) as pool:
+        assert pool.map(trial, [0]) == [ours]
+    assert trial(0) == ours
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+def test_workers_can_be_started_inside_a_pool(tmp_path, method):
+    (tmp_path / "sweep.py").write_text(IN_A_POOL)
+    subprocess.run([sys.executable, "sweep.py", method], cwd=tmp_path, check=True, timeout=120)

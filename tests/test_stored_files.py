@@ -3,8 +3,10 @@
 import json
 import re
 import sys
+import tracemalloc
 
 import numpy as np
+import psutil
 import pytest
 import safetensors.numpy
 from hypothesis import given
@@ -12,7 +14,7 @@ from hypothesis import strategies as st
 
 import royalelearn as rl
 from royalelearn import tree
-from royalelearn.run import files, folders, logs, sealed
+from royalelearn.run import bots, files, folders, logs, sealed, trust
 from royalelearn.run.resume import resume
 from tests.support import contents, on_the_engine, reseal, smoke_state
 from tests.test_config import values
@@ -163,6 +165,53 @@ def test_a_stored_file_starts_no_outside_sink_and_chooses_no_folder(tmp_path, mo
     assert {path.name for path in tmp_path.iterdir()} == {"alone", "runs"}
 
 
+def test_a_stored_file_chooses_neither_leniency_nor_ray_nor_a_worker_count(run):
+    def grab(fields):
+        fields["config"]["rollout"] |= {"executor": "ray", "workers": 4000}
+        fields["config"]["checkpoint"]["strict_load"] = False
+
+    (run / "config.json").unlink()
+    reseal(folders.locate(run), edit_manifest=grab)
+    with resume(run) as opened:
+        assert (opened.runtime.rollout.executor, opened.runtime.rollout.workers) == (
+            "process",
+            "auto",
+        )
+    reseal(folders.locate(run), lambda plain: plain.pop("scaler"))
+    with pytest.raises(rl.Refusal, match="lacks parts"), resume(run):
+        pass
+
+
+def test_a_field_that_nobody_has_listed_is_distrusted():
+    for newer in ({"novel": [{"deep": "trap:go"}]}, {"by_name": {"scripted:trap:go": 1}}):
+        with pytest.raises(rl.Refusal, match="trap:go"):
+            trust.refuse_unnamed(newer, [], "a file")
+
+
+@pytest.mark.parametrize(
+    ("edits", "cause"),
+    [
+        (
+            {"actor.net.hidden": 4096, "actor.net.token_width": 4096, "actor.frame_stack": 64},
+            "should be",
+        ),
+        ({"actor.net.kind": "residual", "actor.net.trunk_channels": 4096}, "is absent"),
+        ({"layout.actions.height": 100_000, "layout.actions.width": 100_000}, "limit"),
+        ({"actor.weights.wait": np.full((16, 1), np.nan, np.float32)}, "NaN"),
+    ],
+)
+def test_a_bot_with_edited_sizes_is_refused_before_anything_is_built(tmp_path, edits, cause):
+    bots.export(bots.bot_of(smoke_state(0)), tmp_path)
+    reseal(tmp_path, lambda plain: [put(plain, *edit) for edit in edits.items()])
+    before = psutil.Process().memory_info().rss
+    tracemalloc.start()
+    with pytest.raises(rl.Refusal, match=cause) as refusal:
+        rl.load_bot(tmp_path)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert refusal and max(peak, psutil.Process().memory_info().rss - before) < 200e6
+
+
 def test_paths_in_a_manifest_or_index_are_never_followed(run, tmp_path):
     (run / "checkpoints/index.json").write_text('{"checkpoints": [{"name": "../../precious"}]}')
     with resume(run, {"checkpoint.keep": 1}):
@@ -197,8 +246,8 @@ def test_size_and_nesting_have_limits(run):
 
 def test_save_replaces_only_a_checkpoint(run, tmp_path):
     before = contents(run)
-    for occupied in (run, next((run / "snapshots").iterdir())):
-        with pytest.raises(rl.Refusal, match="something other than a checkpoint"):
+    for occupied in (run, next((run / "snapshots").iterdir()), folders.locate(run)):
+        with pytest.raises(rl.Refusal, match=r"other than a checkpoint|inside a run's own"):
             rl.save(smoke_state(0), occupied)
     assert contents(run) == before
 

@@ -5,6 +5,7 @@ from io import TextIOWrapper
 
 import typer
 
+from royalelearn import advice
 from royalelearn.cli import inspecting, playing, training
 from royalelearn.errors import Refusal, printable
 
@@ -25,7 +26,8 @@ def main() -> None:
     if isinstance(sys.stdout, TextIOWrapper):  # a pipe on Windows cannot carry every letter
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="royalelearn")
+        with advice.speaking_to("command"):
+            app(prog_name="royalelearn")
     except Refusal as refusal:
         typer.echo(printable(str(refusal)), err=True)
         sys.exit(2)

@@ -6,10 +6,13 @@ from typing import Annotated
 from typer import Argument, Exit, Option, Typer
 
 from royalelearn.cli import options as o
+from royalelearn.errors import Refusal
 
 app = Typer()
 
-Stored = Annotated[Path, Argument(help="A run, for its newest checkpoint, or one checkpoint.")]
+Stored = Annotated[
+    Path, Argument(**o.AS_PATH, help="A run, for its newest checkpoint, or one checkpoint.")
+]
 
 
 @app.command()
@@ -48,7 +51,7 @@ def identity(
     config: o.ConfigFile = None,
     profile: o.Profile = None,
     run: Annotated[
-        Path | None, Option("--run", "--checkpoint", help="Read a stored one instead.")
+        Path | None, Option("--run", "--checkpoint", **o.AS_PATH, help="Read a stored one instead.")
     ] = None,
     sets: o.Sets = None,
     imports: o.Imports = None,
@@ -57,6 +60,8 @@ def identity(
     from royalelearn.run import checkpoint, create, identity
 
     o.find_user_code(run)
+    if run and (config or profile or sets):
+        raise Refusal("--run reads what is stored, so it takes no --config, --profile or --set.")
     if run:
         state = checkpoint.load(run, imports or ())
     else:
@@ -85,15 +90,16 @@ def rate(run: o.RunFolder, imports: o.Imports = None, as_json: o.AsJson = False)
 
 @app.command()
 def report(
-    runs: Annotated[list[Path], Option("--run", help="A run folder. Repeat it to compare runs.")],
-    out: Annotated[Path, Option(help="The page to write.")] = Path("report.html"),
+    runs: Annotated[
+        list[Path], Option("--run", **o.AS_PATH, help="A run folder. Repeat it to compare runs.")
+    ],
+    out: Annotated[Path, Option(**o.AS_PATH, help="The page to write.")] = Path("report.html"),
     imports: o.Imports = None,
 ) -> None:
     """Write one HTML page of a run's ratings, curves, cards and alarms."""
-    from royalelearn.run import files, page
+    from royalelearn.run import outputs, page
 
     o.find_user_code(*runs)
-    text = page.report(runs, imports or ())
-    with files.writing(out):
-        out.write_text(text, encoding="utf-8")
+    outputs.check_page(out)
+    outputs.write_page(out, page.report(runs, imports or ()).encode(errors="replace"))
     o.show(f"Written to {out}")

@@ -9,11 +9,16 @@ import typer
 from typer import Option
 
 from royalelearn.errors import Refusal, printable
+from royalelearn.paths import expanded
 
 if TYPE_CHECKING:
     from royalelearn.config import Config
 
-ConfigFile = Annotated[Path | None, Option("--config", help="A TOML or JSON file of settings.")]
+AS_PATH: Any = {"parser": expanded, "metavar": "PATH"}
+
+ConfigFile = Annotated[
+    Path | None, Option("--config", **AS_PATH, help="A TOML or JSON file of settings.")
+]
 Profile = Annotated[
     str | None, Option("--profile", help="default, smoke, laptop, workstation or many_core.")
 ]
@@ -30,7 +35,7 @@ Workers = Annotated[int | None, Option(min=1, help="Worker processes. One a core
 Device = Annotated[str | None, Option(help="Where the update runs: cpu, cuda or auto.")]
 RunName = Annotated[str | None, Option(help="The start of the run folder's name.")]
 RunsDir = Annotated[str | None, Option(help="Where run folders are made.")]
-RunFolder = Annotated[Path, Option("--run", help="A run folder.")]
+RunFolder = Annotated[Path, Option("--run", **AS_PATH, help="A run folder.")]
 UntilTimesteps = Annotated[int | None, Option(min=0, help="Stop at this total of timesteps.")]
 UntilIterations = Annotated[int | None, Option(min=0, help="Stop at this total of iterations.")]
 Minutes = Annotated[float | None, Option(min=0, help="Stop this long after starting.")]
@@ -54,12 +59,12 @@ def config(
 ) -> "Config":
     """A config file is the user's own word, unless it is one that a run stored."""
     from royalelearn import config
-    from royalelearn.run import trust
+    from royalelearn.run import folders, trust
 
     if file and profile:
         raise Refusal('Give --config or --profile. A file names its own with profile = "NAME".')
     base = config.load(file) if file else config.profile(profile or "default")
-    if file and file.with_name("identity.json").exists():
+    if file and file.name == "config.json" and folders.is_run(file.parent):
         trust.refuse_unnamed(base.experiment, imports or (), file)
         if base.experiment.named_files:
             raise Refusal(f"{file} names other files. To have them read, use a copy of it.")
@@ -69,13 +74,14 @@ def config(
 
 def find_user_code(*stored: Path | str | None) -> None:
     """Look for users' modules in the current folder, unless it is part of what was stored."""
+    from royalelearn.run import folders
+
     here = Path.cwd()
     inside = any(
-        (folder / name).exists()
+        folders.is_run(folder) or (folder / "arrays.safetensors").exists()
         for folder in (here, *here.parents)
-        for name in ("identity.json", "tree.json")
     )
-    inside |= any(here.is_relative_to(Path(folder).resolve()) for folder in stored if folder)
+    inside |= any(here.is_relative_to(expanded(folder).resolve()) for folder in stored if folder)
     sys.path[:] = (
         [entry for entry in sys.path if entry not in ("", str(here))]
         if inside

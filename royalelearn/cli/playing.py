@@ -14,10 +14,10 @@ if TYPE_CHECKING:
 app = Typer()
 
 Player = Annotated[
-    str, Argument(help="A run, checkpoint, snapshot or exported bot, or scripted:NAME.")
+    str, Argument(help="A run, checkpoint, snapshot or exported bot, or a script's name.")
 ]
 Seed = Annotated[int, Option(min=0, max=2**53, help="Which battles are dealt.")]
-Page = Annotated[Path, Option(help="The replay page to write.")]
+Page = Annotated[Path, Option(**o.AS_PATH, help="The replay page to write.")]
 Viser = Annotated[bool, Option("--viser", help="Also stream it to royaleviser, at game speed.")]
 
 
@@ -38,7 +38,7 @@ def evaluate(
     from royalelearn.run import contests
 
     o.find_user_code(a, b)
-    changes = o.changes(sets, workers)
+    a, b, changes = contests.player(a), contests.player(b), o.changes(sets, workers)
     temperature = MATCH_TEMPERATURE if temperature is None else temperature
     venue = contests.venue([a, b], changes, imports or ())
     result = contests.evaluate(venue, a, b, games, seed, temperature)
@@ -91,13 +91,11 @@ def play(
     imports: o.Imports = None,
 ) -> None:
     """Play one battle and write it as a replay page."""
-    from royalelearn.batch import SCRIPTED
-    from royalelearn.config.experiment import SCRIPTS
     from royalelearn.run import contests
 
     o.find_user_code(checkpoint, opponent)
-    players = checkpoint, SCRIPTED + opponent if opponent in SCRIPTS else opponent
-    venue = contests.venue(players, o.changes(sets) | {"rollout.executor": "inline"}, imports or ())
+    players = contests.player(checkpoint), contests.player(opponent)
+    venue = contests.venue(players, {"rollout.executor": "inline"} | o.changes(sets), imports or ())
     _show_battle(venue, *contests.play(venue, [("eval", seed, players)]), out=out, viser=viser)
 
 
@@ -118,14 +116,13 @@ def replay(
 
 def _show_battle(venue: "Venue", episode: "Episode", *, out: Path, viser: bool) -> None:
     from royalelearn.rollout import replay
-    from royalelearn.run import files
+    from royalelearn.run import outputs
 
     (blue, red), sides = episode.battle.players, episode.sides
     title = f"{blue} {sides[0].crowns}-{sides[1].crowns} {red}"
     env = venue.make_env()
-    with files.writing(out):
-        written = replay.write(replay.record(env, episode), out, title)
-    o.show(f"{title}\nVerified, and written to {' and '.join(map(str, written))}")
+    outputs.write_page(out, *replay.page_and_trace(replay.record(env, episode), title))
+    o.show(f"{title}\nVerified, and written to {out} and {out.with_suffix('.msgpack')}")
     if viser:
         viewer = replay.Viewer(env)
         o.show(
@@ -136,8 +133,10 @@ def _show_battle(venue: "Venue", episode: "Episode", *, out: Path, viser: bool) 
 
 @app.command()
 def export(
-    source: Annotated[Path, Option("--checkpoint", "--run", help="A run, checkpoint or snapshot.")],
-    out: Annotated[Path, Option(help="The bot folder to write.")] = Path("bot"),
+    source: Annotated[
+        Path, Option("--checkpoint", "--run", **o.AS_PATH, help="A run, checkpoint or snapshot.")
+    ],
+    out: Annotated[Path, Option(**o.AS_PATH, help="The bot folder to write.")] = Path("bot"),
     onnx: Annotated[bool, Option("--onnx", help="Also write bot.onnx.")] = False,
     imports: o.Imports = None,
 ) -> None:
@@ -145,5 +144,6 @@ def export(
     from royalelearn.run import bots
 
     o.find_user_code(source)
-    bots.export(bots.read_bot(source, imports or ()), out, onnx)
+    if note := bots.export(bots.read_bot(source, imports or ()), out, onnx):
+        o.show(note)
     o.show(f"Written to {out}")

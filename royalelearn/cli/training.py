@@ -34,7 +34,7 @@ def _drive(
         try:
             loop.train(run, loop.Limits(timesteps, iterations, seconds))
         finally:
-            command = commands.resume(run.folder.path, run.state, run.runtime)
+            command = commands.go_on(run)
             screen.say(f"Saved at iteration {run.saved_iteration}. Go on with\n  {command}")
 
 
@@ -71,10 +71,10 @@ def train(
 @app.command()
 def resume(
     run: Annotated[
-        Path | None, Option(help="A run folder, to go on from its newest checkpoint.")
+        Path | None, Option(**o.AS_PATH, help="A run folder, to go on from its newest checkpoint.")
     ] = None,
     checkpoint: Annotated[
-        Path | None, Option(help="One checkpoint, in a run or on its own.")
+        Path | None, Option(**o.AS_PATH, help="One checkpoint, in a run or on its own.")
     ] = None,
     sets: o.Sets = None,
     run_name: o.RunName = None,
@@ -104,6 +104,8 @@ def resume(
         raise Refusal("Say what to resume, with --run DIR or --checkpoint DIR.")
     if run and checkpoint and not checkpoint.exists():
         where = run / "checkpoints" / checkpoint
+    elif run and not where.resolve().is_relative_to(run.resolve()):
+        raise Refusal(f"{checkpoint} is not in {run}. Give --run or --checkpoint alone.")
     o.find_user_code(where)
     changes = o.changes(sets, workers, run_name=run_name, runs_dir=runs_dir, device=device)
     consent = Consent(imports or (), files or (), allow_dirty, allow_identity_drift)
@@ -150,7 +152,10 @@ def bench(
     config: o.ConfigFile = None,
     profile: o.Profile = None,
     checkpoint: Annotated[
-        Path | None, Option("--checkpoint", "--run", help="Start from this state, not a fresh one.")
+        Path | None,
+        Option(
+            "--checkpoint", "--run", **o.AS_PATH, help="Start from this state, not a fresh one."
+        ),
     ] = None,
     sets: o.Sets = None,
     workers: o.Workers = None,
@@ -165,6 +170,8 @@ def bench(
 
     o.find_user_code(checkpoint)
     settings = o.config(config, profile, o.changes(sets, workers, runs_dir=runs_dir), imports)
+    if checkpoint and settings.experiment != o.config(None, None, {}, None).experiment:
+        raise Refusal("--checkpoint brings its own settings. Only runtime keys can go with it.")
     found = bench(settings, load(checkpoint, imports or ()) if checkpoint else None, seconds)
     if as_json:
         return o.show_json(found)

@@ -100,7 +100,7 @@ class EnvConfig(Node, frozen=True, kw_only=True):
     evolved: tuple[str, ...] = ()
     """Cards of the deck that play in their evolved form."""
     heroes: tuple[str, ...] = ()
-    """Cards of the deck that play in their hero form. They bring ability buttons."""
+    """Cards of the deck that play in their hero form."""
     decision_ms: Annotated[int, Meta(ge=50, le=60_000)] = 500
     """Game time between decisions."""
     command_delay_ticks: Few = 0
@@ -111,7 +111,7 @@ class EnvConfig(Node, frozen=True, kw_only=True):
     obs_builder: Component | None = None
     """Replaces the default observation."""
     action_parser: Component | None = None
-    """Replaces tile actions."""
+    """Replaces tile actions, which have ability buttons if a champion or hero can be dealt."""
     reward_fn: Component | None = None
     """Replaces `env.reward`."""
     termination_cond: Component | None = None
@@ -239,7 +239,7 @@ class PPOConfig(Node, frozen=True, kw_only=True):
     """Scaled rewards are clipped to this size."""
     forced_rows: Literal["fold", "all", "critic_only", "critic_only_choice_mean"] = "fold"
     """What becomes of decisions where only waiting is legal."""
-    threads: Width | Auto = "auto"
+    threads: Annotated[int, Meta(ge=1, le=256)] | Auto = "auto"
     """Threads of the update. "auto" is one a core, or with overlap one for four, up to eight."""
     backoff: BackoffConfig = BackoffConfig()
 
@@ -338,6 +338,11 @@ class Experiment(Node, frozen=True, kw_only=True):
     ladder: LadderConfig = LadderConfig()
     alarms: AlarmConfig = AlarmConfig()
     parts: PartsConfig = PartsConfig()
+
+    @property
+    def stacks_forced(self) -> bool:
+        """A frame stack is of rows, so it holds forced decisions where those are rows."""
+        return self.ppo.forced_rows != "fold" and self.obs.frame_stack > 1
 
     @property
     def named_files(self) -> list[BotFile]:

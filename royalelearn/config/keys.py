@@ -1,31 +1,26 @@
 """A config as dotted keys: how files, `--set` and profiles all reach the two structs."""
 
 import math
+import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
-from itertools import pairwise
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec import Struct, structs
 
 from royalelearn import display
 from royalelearn.config.experiment import (
-    SCRIPTS,
-    UNNAMED,
-    Constant,
-    EnvConfig,
     Experiment,
-    Piecewise,
-    Schedule,
 )
+from royalelearn.config.rules import conflicts, idle
 from royalelearn.config.runtime import Config
 from royalelearn.errors import Refusal, nearest, refuse_if
 from royalelearn.tree import MAX_DEPTH, build, children, with_value
 
-__all__ = ["check", "nested", "override", "settings"]
-
-_NOT_IN_NAMES = '/\\:*?"<>|'
+__all__ = ["check", "dotted", "nest", "nested", "override", "settings", "stored"]
 
 
 @cache
@@ -63,8 +58,13 @@ def _plain(value: Any) -> Any:
 
 def nested(config: Config) -> dict[str, Any]:
     """The settings as a file holds them. Unset ones are left out."""
+    return nest(settings(config))
+
+
+def nest(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Dotted keys as tables."""
     tables: dict[str, Any] = {}
-    for key, value in settings(config).items():
+    for key, value in values.items():
         *sections, name = key.split(".")
         table = tables
         for section in sections:
@@ -76,88 +76,92 @@ def nested(config: Config) -> dict[str, Any]:
 
 def override(config: Config, values: Mapping[str, Any], source: str = "the settings") -> Config:
     """`config` with other values, given as dotted keys, as nested tables or as both."""
-    problems = []
-    for key, value in _dotted(values, ""):
-        if key not in _keys():
-            problems.append(f"unknown key {key[:100]!r}{nearest(key, _keys())}")
-            continue
-        path, kind = _keys()[key]
-        try:
-            config = with_value(config, path, build(_whole_numbers(value, 0), kind))
-        except (msgspec.ValidationError, Refusal, OverflowError) as error:
-            problems.append(f"{key} cannot be {display.text(value)}: {error}")
-    refuse_if([*problems, *_conflicts(config)], f"Cannot use {source}")
+    given = dotted(values)
+    changed, problems = _applied(config, given)
+    old, new = settings(config), settings(changed)
+    # A config file repeats every default, so only a value that is new has to have an effect.
+    meant = [
+        k for k in given if old.get(k) != new.get(k) or (k.startswith("env.") and idle(config, k))
+    ]
+    problems += [f"{key} has no effect {why}" for key in meant if (why := idle(changed, key))]
+    refuse_if([*problems, *conflicts(changed)], f"Cannot use {source}")
+    return changed
+
+
+def stored(values: Mapping[str, Any], source: object) -> Config:
+    """A config that a run was saved with. It may hold keys that an older release let idle."""
+    config, problems = _applied(Config(), dotted(values))
+    refuse_if([*problems, *conflicts(config)], f"Cannot use {source}")
     return config
 
 
-def check(experiment: Experiment) -> Experiment:
-    """Validate an experiment that was put together in Python."""
-    return override(Config(), settings(Config(experiment=experiment))).experiment
+def check(experiment: Experiment, source: object = "the settings") -> Experiment:
+    """Validate an experiment that did not come from `override`."""
+    return stored(settings(Config(experiment=experiment)), source).experiment
 
 
-def _dotted(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+def dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Settings by their dotted keys, however they were nested."""
+    found: dict[str, Any] = {}
     for name, value in values.items():
         key = f"{prefix}{name}"
         if isinstance(value, Mapping) and any(known.startswith(f"{key}.") for known in _keys()):
-            yield from _dotted(value, f"{key}.")
+            found |= dotted(value, f"{key}.")
         else:
-            yield key, value
+            found[key] = value
+    return found
 
 
-def _whole_numbers(value: Any, depth: int) -> Any:
-    """People write 1e6 for a count. An integer still serves where a float is wanted."""
+def _applied(config: Config, values: Mapping[str, Any]) -> tuple[Config, list[str]]:
+    problems = []
+    for key, value in values.items():
+        if key not in _keys():
+            whole = next((known for known in _keys() if key.startswith(f"{known}.")), None)
+            hint = f"; give the whole of {whole}" if whole else nearest(key, _keys())
+            problems.append(f"unknown key {key[:100]!r}{hint}")
+            continue
+        path, kind = _keys()[key]
+        try:
+            config = with_value(config, path, _converted(_as_builtins(value, 0), kind))
+        except (msgspec.ValidationError, Refusal, OverflowError) as error:
+            problems.append(f"{key} cannot be {display.text(value)}: {error}")
+    return config, problems
+
+
+def _converted(value: Any, kind: Any) -> Any:
+    for meaning in _meanings(value):
+        with suppress(msgspec.ValidationError):
+            return build(meaning, kind)
+    return build(value, kind)  # for the error about what was typed
+
+
+def _meanings(value: Any) -> Iterator[Any]:
+    """The value itself, and then what it is short for where another type is wanted."""
+    yield value
+    if isinstance(value, str):
+        yield from ({"path": value}, {"name": value})
+        value = [item.strip() for item in value.split(",") if item.strip()]
+        yield value
+    elif type(value) is int:
+        yield from (str(value), [value])
+    if isinstance(value, list):
+        yield [{"path": item} if isinstance(item, str) else item for item in value]
+
+
+def _as_builtins(value: Any, depth: int) -> Any:
+    """People write 1e6 for a count, take numbers from numpy, and give paths as `Path`s."""
     if depth > MAX_DEPTH // 2:
         raise Refusal(f"it nests deeper than the limit of {MAX_DEPTH // 2}")
-    if isinstance(value, list | tuple):
-        return [_whole_numbers(item, depth + 1) for item in value]
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if isinstance(value, list | tuple | range):
+        return [_as_builtins(item, depth + 1) for item in value]
     if isinstance(value, Mapping):
-        return {name: _whole_numbers(item, depth + 1) for name, item in value.items()}
+        return {name: _as_builtins(item, depth + 1) for name, item in value.items()}
     if not isinstance(value, str | int | float | Struct | None):
         raise Refusal(f"a setting cannot hold a {type(value).__name__}")
     if isinstance(value, float) and not math.isfinite(value):
         raise Refusal("it must be a finite number")
     return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def _conflicts(config: Config) -> Iterator[str]:
-    """What is wrong although each value has the right type."""
-    experiment, name = config.experiment, config.runtime.run_name
-    ladder, env = experiment.ladder, experiment.env
-    if not 0 < len(name) <= 60 or set(name) & set(_NOT_IN_NAMES) or min(name) < " ":
-        yield f"run_name cannot be {name[:99]!r}: it takes up to 60 letters, and no {_NOT_IN_NAMES}"
-    if ladder.mix.mirror + ladder.mix.pool + ladder.mix.scripted == 0:
-        yield "ladder.mix needs a weight above 0"
-    if ladder.mix.scripted and not ladder.scripted_opponents:
-        yield "ladder.scripted_opponents is empty: name a script, or set ladder.mix.scripted = 0"
-    if ladder.gate.elo_high <= ladder.gate.elo_low:
-        yield "ladder.gate.elo_high must be above ladder.gate.elo_low"
-    if len(ladder.seed_bots) >= ladder.pool_size:
-        yield f"ladder.pool_size = {ladder.pool_size} has no room for all of ladder.seed_bots"
-    for key in ("scripted_opponents", "anchors", "probe_opponents"):
-        for name in getattr(ladder, key):
-            if name not in SCRIPTS and ":" not in name and not name.startswith("<"):
-                yield f"ladder.{key} has no script {name!r}{nearest(name, SCRIPTS)}"
-    if experiment.net.kind not in ("lanes", "residual") and ":" not in experiment.net.kind:
-        yield f'net.kind is "lanes", "residual" or module:Class, not {experiment.net.kind!r}'
-    if experiment.net.trunk_channels**2 * experiment.net.trunk_blocks > 10**7:
-        yield "net.trunk_channels and net.trunk_blocks give more than the limit of 180M weights"
-    if env.factory not in ("", UNNAMED) and env != EnvConfig(factory=env.factory):
-        yield "env.factory builds the whole env, so no other env key can be set with it"
-    if env.deck != "random" and [len(deck) for deck in env.decks] != [8, 8]:
-        yield 'env.deck takes 8 card names, two lists of 8, or "random"'
-    if max(_extremes(experiment.ppo.gamma)) > 1:
-        yield "ppo.gamma cannot be above 1"
-    for section in ("ppo", "warm_start"):
-        for name, value in structs.asdict(getattr(experiment, section)).items():
-            if isinstance(value, Piecewise) and any(
-                a[0] >= b[0] for a, b in pairwise(value.points)
-            ):
-                yield f"{section}.{name} needs its points in rising order of {value.counter}"
-
-
-def _extremes(schedule: Schedule) -> list[float]:
-    if isinstance(schedule, float | int):
-        return [schedule]
-    if isinstance(schedule, Piecewise):
-        return [value for _, value in schedule.points]
-    return [schedule.value] if isinstance(schedule, Constant) else [schedule.start, schedule.end]

@@ -3,6 +3,7 @@
 from typing import Any
 
 from royalelearn.config.keys import override
+from royalelearn.config.rules import SMOKE_NET
 from royalelearn.config.runtime import Config
 from royalelearn.errors import Refusal, nearest
 
@@ -13,7 +14,7 @@ _RESIDUAL = {"net.kind": "residual", "ppo.learning_rate": 5e-4, "device": "auto"
 PROFILES: dict[str, dict[str, Any]] = {
     "default": {},
     "smoke": {
-        "net": {"token_width": 8, "hidden": 16, "critic_hidden": 8},
+        "net": SMOKE_NET,
         "rollout": {"battles": 4, "table_size": 2, "overlap": False, "max_decisions": 60},
         "ppo": {"batch_size": 128, "threads": 1},
         "ladder": {

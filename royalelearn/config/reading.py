@@ -3,23 +3,32 @@
 import json
 import tomllib
 from collections.abc import Iterable
-from os import PathLike
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from royalelearn import advice
 from royalelearn.config.keys import override
 from royalelearn.config.profiles import profile
 from royalelearn.config.runtime import Config
 from royalelearn.errors import Refusal
+from royalelearn.paths import Where, expanded
 
-__all__ = ["assignments", "load"]
+__all__ = ["assignments", "load", "read"]
+
+_ONLY_IN_0_5 = {"format_version", "advantage", "determinism", "eval_env", "extra_component_modules"}
 
 MAX_BYTES = 1_000_000
 
 
-def load(path: str | PathLike[str]) -> Config:
+def load(path: Where) -> Config:
     """Read a TOML or JSON file. Its keys go over the profile that its `profile` key names."""
-    path = Path(path)
+    values = read(expanded(path))
+    return override(profile(str(values.pop("profile", "default"))), values, str(path))
+
+
+def read(path: Path) -> dict[str, Any]:
+    """The tables of a config file, as yet unchecked."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
@@ -32,7 +41,12 @@ def load(path: str | PathLike[str]) -> Config:
         raise Refusal(f"Cannot read {path}: {error}") from None
     if not isinstance(values, dict):
         raise Refusal(f"Cannot use {path}: it must hold a table of settings")
-    return override(profile(str(values.pop("profile", "default"))), values, str(path))
+    if _ONLY_IN_0_5 & values.keys():
+        raise Refusal(
+            f"{path} is a config of royalelearn 0.5, whose keys are not this version's. Start a "
+            f"new one from what this prints:\n  {advice.command('config')}"
+        )
+    return values
 
 
 def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -45,7 +59,7 @@ def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def assignments(items: Iterable[str]) -> dict[str, Any]:
-    """Parse `dotted.key=value`. A value is TOML, `null`, a list `a,b,c`, or else plain text."""
+    """Parse `dotted.key=value`. A value is JSON, TOML, a list `[a, b]`, or else plain text."""
     values = {}
     for item in items:
         key, equals, text = item.partition("=")
@@ -56,10 +70,12 @@ def assignments(items: Iterable[str]) -> dict[str, Any]:
 
 
 def _value(text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except (ValueError, RecursionError):
         # Shells eat the quotes in ["a", "b"], and Windows' do so in ways that are hard to stop.
-        if text.startswith("[") or ("," in text and not text.startswith("{")):
+        if text.startswith("["):
             return [item.strip() for item in text.removeprefix("[").removesuffix("]").split(",")]
-        return {"null": None, "True": True, "False": False}.get(text, text)
+        return {"None": None, "True": True, "False": False}.get(text, text)

@@ -20,7 +20,7 @@ def direction(
     gradient: Tensor,
     mean: Tensor,
     square: Tensor,
-    steps: int,
+    steps: int | Tensor,
     betas: tuple[float, float],
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:

@@ -33,7 +33,7 @@ ALARMS = {
     "illegal_actions": Alarm(
         "env/illegal_actions", lambda count: count > 0, 3,
         "actions were outside the mask, or the engine refused them",
-        "Run `royalelearn doctor` to compare the masks with the engine, and check your opponents.",
+        "Check that your opponents keep to the mask, and that your parser's mask is right.",
         halts=True,
     ),
     "first_ratio": Alarm(
@@ -92,6 +92,11 @@ ALARMS = {
         "rewards are being clipped",
         "Raise ppo.reward_clip, or shrink the reward's rare large term.",
     ),
+    "huge_reward": Alarm(
+        "ppo/largest_reward@row", lambda size: size > 100, 1,
+        "one reward was over a hundred times the usual return, and was clipped",
+        "Look in your reward for a division by a tiny number, or a term in the wrong unit.",
+    ),
     "shaping_dominates": Alarm(
         "env/shaping_share@seat", lambda share: share > 0.9, 20,
         "shaping outweighs winning more than nine to one",
@@ -111,7 +116,7 @@ ALARMS = {
     "worker_failures": Alarm(
         "health/worker_failures", lambda count: count > 0, 1,
         "a worker died or hung, and its table was played again",
-        "If it keeps happening, look at free memory, or lower --workers.",
+        "If it keeps happening, look at free memory, or lower rollout.workers.",
     ),
     "gpu_spill": Alarm(
         "health/gpu_memory_share", lambda share: share > 0.97, 3,

@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from royalelearn.batch import Actor
 from royalelearn.config.experiment import Experiment
 from royalelearn.errors import refuse_if
 from royalelearn.kernels import adam, ladder, pool
 from royalelearn.kernels.rng import stream
 from royalelearn.layout import Layout
-from royalelearn.nets.policy import misfits, network, without_critic
+from royalelearn.nets.policy import misfits, network, resized, without_critic
 from royalelearn.state import Backoff, Counters, Learner, Report, Scaler, State
 from royalelearn.tree import FrozenMap
 
@@ -22,14 +20,21 @@ def init(
 ) -> State:
     """`seeds` join the pool, and `start` is the actor of a warm start."""
     frame_stack = config.obs.frame_stack
-    weights = network(config.net, layout, frame_stack).init(stream(config.master_seed, "weights"))
+    net = network(config.net, layout, frame_stack)
+    weights = net.init(stream(config.master_seed, "weights"))
     if start:
+        own = network(config.net, start.layout or layout, frame_stack).shapes()
         refuse_if(
-            misfits(start.weights, without_critic(weights)),
+            misfits(start.weights, without_critic(own)),
             "warm_start.bot does not fit this run's network",
         )
-        weights |= {name: value.astype(np.float32) for name, value in start.weights.items()}
-    actor = Actor(net=config.net, frame_stack=frame_stack, weights=FrozenMap(weights))
+        weights |= resized(start.weights, net.shapes())
+    actor = Actor(
+        net=config.net,
+        frame_stack=frame_stack,
+        weights=FrozenMap(weights),
+        stacks_forced=config.stacks_forced,
+    )
     members = [pool.freeze(seed, f"seed:{at}", 0) for at, seed in enumerate(seeds)]
     return State(
         config=config,

@@ -50,7 +50,9 @@ def step(
     ]
     ladder = replace(ladder, recent=(*ladder.recent, *met)[-config.ladder.live_games :])
     if ladder.gate:
-        played = pairs([episode for episode in episodes if episode.battle.purpose == "gate"])
+        candidate = ladder.gate.candidate.name
+        games = batched((e for e in episodes if e.battle.purpose == "gate"), 2)
+        played = pairs([e for two in games if two[0].battle.players[0] == candidate for e in two])
         running = replace(ladder.gate, pairs=ladder.gate.pairs + played)
         ladder = replace(ladder, gate=running)
         if decision := gate.decision(running, counters.iteration):

@@ -28,9 +28,11 @@ class Lesson(Node, frozen=True, kw_only=True):
 
 def step(moments: Scaler, rows: Rows, config: PPOConfig) -> tuple[Scaler, Lesson]:
     ends = rows.end != GOES_ON
+    starts, carry = np.roll(ends, 1), np.where(ends, 0, rows.discount)
+    starts[:1] = True
     if config.scale_returns:
-        returns = advantage.accumulate(rows.reward, np.where(ends, 0, rows.discount))
-        moments = scaler.step(moments, returns)
+        returns = advantage.accumulate(rows.reward, carry)
+        moments = scaler.step(moments, scaler.ordinary(moments, returns, np.flatnonzero(starts)))
     scaled = rows.reward / (scaler.scale(moments) if config.scale_returns else 1.0)
     limit = config.reward_clip if config.scale_returns else np.inf
     estimate = advantage.gae(
@@ -41,14 +43,13 @@ def step(moments: Scaler, rows: Rows, config: PPOConfig) -> tuple[Scaler, Lesson
         ends,
         config.gae_lambda,
     )
-    starts = np.where(np.roll(ends, 1), np.arange(len(rows)), 0)
     among = rows.choice | (config.forced_rows == "all")
     return moments, Lesson(
         rows=rows,
         advantage=advantage.standardise(estimate, among).astype(np.float32),
         target=(estimate + rows.value).astype(np.float32),
         clipped=abs(scaled) > limit,
-        first=np.maximum.accumulate(starts),
+        first=np.maximum.accumulate(np.where(starts, np.arange(len(rows)), 0)),
     )
 
 

@@ -88,7 +88,12 @@ class Objective:
         for head, bonus in zip(Heads._fields, self.rates.entropy, strict=True):
             actor = actor - bonus * sums[head]
         if self.teacher:
-            taught = self._judge(self.teacher.forward(frames), frames, at).heads
+            advice = self.teacher.forward(frames)
+            # It has no view on buttons that it never had, so there it agrees with the policy.
+            unknown = output.options[:, advice.options.shape[1] :].detach()
+            options = ops.join([advice.options, unknown])[:, : output.options.shape[1]]
+            advice = advice._replace(options=options)
+            taught = self._judge(advice, frames, at).heads
             gaps = torch.stack(by_head(judged.heads, taught)) - torch.stack(by_head(None, taught))
             sums["teacher"] = gaps.sum()
             actor = actor + self.rates.teacher * sums["teacher"]

@@ -10,36 +10,32 @@ from royalelearn.errors import Refusal
 from royalelearn.kernels import gate, matchmaker, schedules
 from royalelearn.kernels.rng import battle_seed
 from royalelearn.kernels.seating import Entry, both_seats, numbered, tables
-from royalelearn.state import Counters, Deal, State
+from royalelearn.state import Counters, State
 from royalelearn.tree import FrozenMap, digest
 
-__all__ = ["deal_ahead", "held", "live_actor", "plan", "plan_ahead"]
+__all__ = ["hold", "live_actor", "plan", "plan_ahead"]
 
 
 def live_actor(state: State) -> Actor:
+    """The policy that is being trained."""
     config = state.config
-    return Actor(net=config.net, frame_stack=config.obs.frame_stack, weights=state.learner.weights)
+    return Actor(
+        net=config.net,
+        frame_stack=config.obs.frame_stack,
+        weights=state.learner.weights,
+        stacks_forced=config.stacks_forced,
+    )
 
 
 def plan(state: State) -> Plan:
     """Which battles to play next, with their seeds, seats and weights."""
-    return _planned(state, held(state) or _deal(state, state.counters), state.counters.iteration)
+    if state.upcoming and state.upcoming_basis == _basis(state):
+        return state.upcoming
+    return _new_plan(state, state.counters)
 
 
 def plan_ahead(state: State) -> Plan | None:
     """With `rollout.overlap`, the plan that the next state will give, whatever the batch holds."""
-    deal = deal_ahead(state)
-    return _planned(state, deal, state.counters.iteration + 1) if deal else None
-
-
-def held(state: State) -> Deal | None:
-    """The deal in the tree, unless a setting that it came from has changed since."""
-    deal = state.upcoming
-    return deal if deal and deal.terms == _terms(state) else None
-
-
-def deal_ahead(state: State) -> Deal | None:
-    """The battles after the next ones, as far as this state can know them."""
     if not state.config.rollout.overlap:
         return None
     before = [battle for table in plan(state).tables for battle in table]
@@ -51,30 +47,31 @@ def deal_ahead(state: State) -> Deal | None:
         evaluation_battles=now.evaluation_battles + len(before) - purposes.count("train"),
     )
     # What a gate plays next depends on its results, so it sits out while some are still to come.
-    return _deal(state, cursor, gate_plays="gate" not in purposes)
+    return _new_plan(state, cursor, gate_plays="gate" not in purposes)
 
 
-def _terms(state: State) -> str:
-    config, ppo = state.config, state.config.ppo
-    dealing = config.master_seed, config.rollout, config.ladder, config.parts.matchmaker, ppo.gamma
-    return digest((dealing, config.net, config.obs, state.layout))
+def hold(state: State, upcoming: Plan | None) -> State:
+    """`state` with a plan that was made ahead of it, which `plan` will then give."""
+    return replace(state, upcoming=upcoming, upcoming_basis=_basis(state) if upcoming else "")
 
 
-def _planned(state: State, deal: Deal, iteration: int) -> Plan:
-    config = state.config
-    return Plan(
-        iteration=iteration,
-        env=config.env,
-        layout=state.layout,
-        actors=deal.actors,
-        tables=deal.tables,
-        gamma=deal.gamma,
-        max_decisions=config.rollout.max_decisions,
-        keeps_forced=config.ppo.forced_rows != "fold",
+def _basis(state: State) -> str:
+    """All but the settings that only the update reads, so that a fork of those keeps its plan."""
+    config, ladder = state.config, state.ladder
+    players = live_actor(state), [each.digest for each in ladder.snapshots], ladder.champion
+    settings = (
+        config.master_seed,
+        config.env,
+        config.rollout,
+        config.ladder,
+        config.parts.matchmaker,
     )
+    rows = config.ppo.gamma, config.ppo.forced_rows == "fold"
+    gate = ladder.gate and (ladder.gate.terms, ladder.gate.pairs)
+    return digest((players, gate, settings, rows, state.layout, state.counters))
 
 
-def _deal(state: State, cursor: Counters, gate_plays: bool = True) -> Deal:
+def _new_plan(state: State, cursor: Counters, gate_plays: bool = True) -> Plan:
     config, state = state.config, replace(state, counters=cursor)
     salt = config.rollout.reseed_iterations.count(cursor.iteration + 1)
     evaluation = _probes(state, salt)
@@ -93,8 +90,12 @@ def _deal(state: State, cursor: Counters, gate_plays: bool = True) -> Deal:
     }
     if unknown := playing - set(actors):
         raise Refusal(f"The matchmaker chose {min(unknown)!r}; the players are {list(actors)}")
-    return Deal(
-        terms=_terms(state),
+    return Plan(
+        iteration=cursor.iteration,
+        env=config.env,
+        layout=state.layout,
+        max_decisions=config.rollout.max_decisions,
+        keeps_forced=config.ppo.forced_rows != "fold",
         actors=FrozenMap({name: actors[name] for name in playing | {LIVE}}),
         tables=tables(battles, config.rollout.table_size),
         gamma=schedules.value(config.ppo.gamma, cursor),

@@ -60,18 +60,22 @@ def step(learner: Learner, lesson: Lesson, setting: Setting) -> tuple[Learner, d
         is_critic = flat.join(
             {name: np.full(w.shape, name.startswith(CRITIC)) for name, w in flat.like.items()}
         )
-        learns = is_critic | (not rates.actor_frozen)
+        frozen = objective.network.frozen
+        trains = flat.join({n: np.full(w.shape, n not in frozen) for n, w in flat.like.items()})
+        learns = trains & (is_critic | (not rates.actor_frozen))
         rate = torch.where(is_critic, rates.critic, rates.actor) * learns
         matrices = flat.like.keys() & objective.network.matrices if config.muon else ()
-        steps, tallies = learner.adam.steps, []
+        steps, sat_out, tallies = learner.adam.steps, learner.adam.frozen_steps, []
         for sample in samples:
             slope, tally = _gradient(objective, flat, weights, sample)
             slope *= learns
             tally["grad_norm"] = norm = slope.norm()
             slope *= (config.max_grad_norm / (norm + 1e-12)).clamp(max=1)
             steps += 1
+            sat_out += rates.actor_frozen
+            taken = torch.where(is_critic, steps, max(1, steps - sat_out)) if sat_out else steps
             down, mean, square = adam.direction(
-                slope, mean, square, steps, config.adam_betas, config.adam_eps
+                slope, mean, square, taken, config.adam_betas, config.adam_eps
             )
             if matrices:
                 momenta, ways = (
@@ -82,9 +86,14 @@ def step(learner: Learner, lesson: Lesson, setting: Setting) -> tuple[Learner, d
                     ways[name].copy_(config.muon * muon.direction(momenta[name]))
             weights = weights - rate * down
             tallies.append(tally)
-        moments = Adam(steps=steps, mean=flat.freeze(mean), square=flat.freeze(square))
+        moments = Adam(
+            steps=steps, frozen_steps=sat_out, mean=flat.freeze(mean), square=flat.freeze(square)
+        )
         learner = replace(learner, weights=flat.freeze(weights), adam=moments)
-    return learner, metrics(tallies) | {"ppo/first_ratio_error@row": float(error)}
+    measured = metrics(tallies)
+    if rates.actor_frozen:  # a policy that is held still says nothing about the learning rate
+        measured.pop("ppo/kl@choice", None)
+    return learner, measured | {"ppo/first_ratio_error@row": float(error)}
 
 
 def gradient(

@@ -5,9 +5,10 @@ from math import log
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.optimize import brentq, minimize
+from scipy.optimize import brentq
 from scipy.special import expit, log_expit
 
+from royalelearn.kernels import laplacian
 from royalelearn.kernels.sprt import SCORES
 from royalelearn.state import Pair, Ratings, Results
 from royalelearn.tree import Array
@@ -19,6 +20,9 @@ ELO = 400 / log(10)
 _STOPPING = 1.15
 """A gate stops on a streak, so its results vary by about this much more than their number says."""
 
+_NEWTON_STEPS, _PRECISION = 100, 1e-4
+"""The fit ends at a step this small, in log-odds. The error left is about its square."""
+
 
 class Rater(Protocol):
     def __call__(self, results: Results, pinned: str, champion: str, prior_elo: float) -> Ratings:
@@ -28,18 +32,18 @@ class Rater(Protocol):
 def record(results: Results, player: str, pairs: Iterable[Pair]) -> Results:
     """The totals with the pairs that `player` played."""
     places = {name: at for at, name in enumerate(results.players)}
-    totals = dict(zip(map(tuple, results.pairings.tolist()), results.counts.tolist(), strict=True))
+    games = []
     for pair in pairs:
         one, other = (places.setdefault(name, len(places)) for name in (player, pair.opponent))
         halves = round(2 * sum(pair.scores))
-        counts = totals.setdefault((min(one, other), max(one, other)), [0] * 5)
-        counts[halves if one < other else 4 - halves] += 1
-    pairings = sorted(totals)
-    return Results(
-        players=tuple(places),
-        pairings=np.array(pairings, np.int32).reshape(-1, 2),
-        counts=np.array([totals[pairing] for pairing in pairings], np.int32).reshape(-1, 5),
-    )
+        games.append((one, other, halves) if one < other else (other, one, 4 - halves))
+    new = np.array(games, np.int32).reshape(-1, 3)
+    listed = np.concatenate([results.pairings, new[:, :2]])
+    _, firsts, rows = np.unique(listed @ [len(places), 1], return_index=True, return_inverse=True)
+    counts, known = np.zeros((len(firsts), 5), np.int32), len(results.pairings)
+    counts[rows[:known]] = results.counts
+    np.add.at(counts, (rows[known:], new[:, 2]), 1)
+    return Results(players=tuple(places), pairings=listed[firsts], counts=counts)
 
 
 def score(results: Results, ratings: Ratings, player: str, opponent: str) -> float | None:
@@ -55,45 +59,48 @@ def score(results: Results, ratings: Ratings, player: str, opponent: str) -> flo
 
 def fit(results: Results, pinned: str, champion: str, prior_elo: float) -> Ratings:
     """The default `Rater`: the likeliest ratings under a normal prior about their own mean."""
-    size, (first, second) = len(results.players), results.pairings.T
-    if not size:
+    if not (size := len(results.players)):
         return Ratings()
+    place = laplacian.elimination_order(results.pairings[:, 0], results.pairings[:, 1], size)
+    first, second = place[results.pairings.T]
     pairs, won = results.counts.sum(1), results.counts @ SCORES
-    prior = (np.eye(size) - 1 / size) * (ELO / prior_elo) ** 2
-    pin = results.players.index(pinned) if pinned in results.players else 0
-    prior[pin, pin] += 1  # nothing else holds the level, so this puts the pinned player at 0
+    # Games say nothing of the common level, so a prior about 0 is one about the ratings' mean.
+    prior = max((ELO / prior_elo) ** 2, 1e-7)
+    factorise = laplacian.factoriser(first, second, size)
 
-    def loss(strength: Array) -> tuple[float, Array]:
-        """The negative log posterior, and its gradient."""
+    def loss(strength: Array) -> float:
+        """The negative log posterior."""
         gap = strength[first] - strength[second]
-        surprise = 2 * (pairs * expit(gap) - won)
-        slope = np.bincount(first, surprise, size) - np.bincount(second, surprise, size)
-        misfit = -2 * (won @ log_expit(gap) + (pairs - won) @ log_expit(-gap))
-        return misfit + strength @ prior @ strength / 2, slope + prior @ strength
+        misfit = 2 * ((pairs - won) @ gap - pairs @ log_expit(gap))
+        return float(misfit + prior * strength @ strength / 2)
 
-    def curvature(strength: Array) -> Array:
-        gap, links = strength[first] - strength[second], np.zeros((size, size))
-        links[first, second] = links[second, first] = 2 * pairs * expit(gap) * expit(-gap)
-        return np.diag(links.sum(1)) - links + prior
-
-    strength = minimize(
-        loss, np.zeros(size), jac=True, hess=curvature, method="trust-exact", tol=1e-7
-    ).x
-    expected = expit(strength[first] - strength[second])
-    dispersion = _dispersion(results.counts)
-    covariance = np.linalg.inv(curvature(strength)) * dispersion * _STOPPING
+    strength = np.zeros(size)
+    for _ in range(_NEWTON_STEPS):
+        expected = expit(strength[first] - strength[second])
+        surprise = 2 * (pairs * expected - won)
+        gradient = np.bincount(first, surprise, size) - np.bincount(second, surprise, size)
+        curvature = factorise(2 * pairs * expected * (1 - expected), prior)
+        move = curvature.solve(gradient + prior * strength)
+        while abs(move).max() > 1 and loss(strength - move) > loss(strength):
+            move /= 2
+        strength -= move
+        if abs(move).max() < _PRECISION:
+            break
+    dispersion, variances = _dispersion(results.counts), laplacian.inverse_diagonal(curvature)
 
     def error(against: int) -> Array:
-        variance = covariance.diagonal() + covariance[against, against] - 2 * covariance[against]
-        return ELO * np.sqrt(variance.clip(0))  # type: ignore[no-any-return]
+        covariances = curvature.solve(np.eye(1, size, against)[0])
+        variance = (variances + covariances[against] - 2 * covariances) * dispersion * _STOPPING
+        variance[against] = 0
+        return ELO * np.sqrt(variance.clip(0))[place]  # type: ignore[no-any-return]
 
+    pin = place[results.players.index(pinned) if pinned in results.players else 0]
+    top = place[results.players.index(champion)] if champion in results.players else pin
     return Ratings(
         players=results.players,
-        elo=ELO * (strength - strength[pin]),
+        elo=ELO * (strength - strength[pin])[place],
         error=error(pin),
-        error_to_champion=error(
-            results.players.index(champion) if champion in results.players else pin
-        ),
+        error_to_champion=error(top),
         non_transitivity=_non_transitivity(pairs, won, expected, dispersion, len(pairs) - size + 1),
     )
 

@@ -55,6 +55,8 @@ def _update(state: State, lesson: Lesson) -> _Metrics:
     yield "ppo/weight_norm", np.sqrt(sum(np.vdot(w, w) for w in state.learner.weights.values()))
     if len(rows):
         yield "ppo/clipped_rewards@row", lesson.clipped.mean()
+        if state.config.ppo.scale_returns:
+            yield "ppo/largest_reward@row", abs(rows.reward).max() / scaler.scale(state.scaler)
         if target.var() > 0:
             yield "ppo/explained_variance@row", 1 - (target - rows.value).var() / target.var()
     if rows.choice.any():
@@ -86,6 +88,10 @@ def _learning_seats(episodes: Sequence[Episode], state: State) -> _Metrics:
         own, enemy = episode.sides[seat], episode.sides[1 - seat]
         opponent = episode.battle.players[1 - seat]
         kind = opponent.removeprefix(SCRIPTED) if opponent.startswith(SCRIPTED) else "pool"
+        results = {
+            f"env/score/{kind}@seat": own.score,
+            f"env/crown_lead/{kind}@seat": own.crowns - enemy.crowns,
+        }
         return {
             "env/reward@seat": own.reward,
             "env/crowns@seat": own.crowns,
@@ -95,7 +101,7 @@ def _learning_seats(episodes: Sequence[Episode], state: State) -> _Metrics:
             "env/elixir_leak_steps@seat": own.leak_steps,
             "policy/plays@seat": len(own.plays),
             **{f"env/reward/{term}@seat": paid for term, paid in own.reward_terms.items()},
-            **({} if episode.battle.learns(1 - seat) else {f"env/score/{kind}@seat": own.score}),
+            **({} if episode.battle.learns(1 - seat) else results),
         }
 
     yield from _means(record(*seat) for seat in seats)

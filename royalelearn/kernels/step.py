@@ -1,18 +1,16 @@
 """`step`: one iteration of learning. It only composes the other kernels."""
 
-from collections.abc import Mapping
-
 from msgspec.structs import replace
 
 from royalelearn import names
-from royalelearn.batch import LIVE, Batch
-from royalelearn.errors import refuse_if
+from royalelearn.batch import LIVE, Batch, Plan
+from royalelearn.errors import Refusal
 from royalelearn.kernels import alarms, ladder, lesson, ppo, report, schedules
-from royalelearn.kernels.plan import deal_ahead, held, live_actor
+from royalelearn.kernels.plan import hold, live_actor, plan, plan_ahead
 from royalelearn.kernels.rng import stream
 from royalelearn.nets.blas import one_thread
 from royalelearn.state import Counters, Report, State
-from royalelearn.tree import Array, digest
+from royalelearn.tree import digest
 
 __all__ = ["step"]
 
@@ -20,11 +18,8 @@ __all__ = ["step"]
 @one_thread()
 def step(state: State, batch: Batch, device: str = "cpu") -> State:
     """The state after learning from `batch`, which must have been played for `state`."""
-    config, (played, gamma) = state.config, _as_played(state)
-    _check(state, batch, played, gamma)
-
-    # With overlap, the next battles are already being played, so they are dealt from this state.
-    state = replace(state, upcoming=deal_ahead(state))
+    config, played, upcoming = state.config, plan(state), plan_ahead(state)
+    _check(batch, played)
 
     # Scale the rewards and estimate advantages.
     scaler, material = lesson.step(state.scaler, batch.rows, config.ppo)
@@ -33,11 +28,11 @@ def step(state: State, batch: Batch, device: str = "cpu") -> State:
     rates = schedules.rates(config, state.counters, state.backoff)
     rng = stream(config.master_seed, "update", state.counters.iteration)
     update: ppo.Update = names.resolve(config.parts.update) if config.parts.update else ppo.step
-    setting = ppo.Setting(config, state.layout, rates, rng, device, played)
+    setting = ppo.Setting(config, state.layout, rates, rng, device, played.actors[LIVE].weights)
     learner, learning = update(state.learner, material, setting)
-    backoff = schedules.back_off(
-        state.backoff, learning.get("ppo/kl@choice", 0), config.ppo.backoff
-    )
+    backoff = state.backoff
+    if "ppo/kl@choice" in learning:
+        backoff = schedules.back_off(backoff, learning["ppo/kl@choice"], config.ppo.backoff)
     counters = _advance(state.counters, batch)
     state = replace(state, counters=counters, scaler=scaler, learner=learner, backoff=backoff)
 
@@ -48,26 +43,19 @@ def step(state: State, batch: Batch, device: str = "cpu") -> State:
     # Describe the iteration, and see whether anything about it is alarming.
     metrics = report.measure(state, batch, material, rates, learning)
     streaks, tripped = alarms.step(state.streaks, metrics, config.alarms)
-    return replace(state, streaks=streaks, report=Report(metrics=metrics, alarms=tripped))
+    state = replace(state, streaks=streaks, report=Report(metrics=metrics, alarms=tripped))
+    return hold(state, upcoming)
 
 
-def _as_played(state: State) -> tuple[Mapping[str, Array], float]:
-    """The weights and the discount of this state's plan."""
-    if deal := held(state):
-        return deal.actors[LIVE].weights, deal.gamma
-    return state.learner.weights, schedules.value(state.config.ppo.gamma, state.counters)
-
-
-def _check(state: State, batch: Batch, played: Mapping[str, Array], gamma: float) -> None:
-    fits = {"iteration": state.counters.iteration, "weights_digest": digest(played), "gamma": gamma}
-    refuse_if(
-        (
-            f"its {name} is {getattr(batch, name)}, and the state's is {value}"
-            for name, value in fits.items()
-            if getattr(batch, name) != value
-        ),
-        "This batch was not played for this state",
-        "Collect one with collect(plan(state)).",
+def _check(batch: Batch, played: Plan) -> None:
+    if batch.plan_digest == digest(played):
+        return
+    cause = "other weights, opponents or seeds, or another env, gamma or ppo.forced_rows"
+    if batch.iteration != played.iteration:
+        cause = f"iteration {batch.iteration}, and the state is at {played.iteration}"
+    raise Refusal(
+        f"This batch was not played for this state: its plan had {cause}. "
+        "Collect one with collect(plan(state))."
     )
 
 

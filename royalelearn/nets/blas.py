@@ -1,4 +1,4 @@
-"""Numpy's matrix products on one thread, so that their bits do not depend on the machine's size."""
+"""Numpy as we need it, whatever the machine's size and the caller's own settings."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,6 +6,7 @@ from functools import cache
 from sys import modules
 from typing import Any
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 __all__ = ["one_thread"]
@@ -19,5 +20,6 @@ def _libraries(with_scipy: bool) -> Any:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    with _libraries("scipy.optimize" in modules).limit(limits=1):
+    """Matrix products on one thread, since their bits depend on it, and no floating-point traps."""
+    with _libraries("scipy.linalg" in modules).limit(limits=1), np.errstate(all="ignore"):
         yield

@@ -83,9 +83,7 @@ def entropy(ops: Ops, head: Tensor, against: Tensor | None = None) -> Tensor:
     return -(ops.xp.exp(head) * ops.xp.where(head > -np.inf, logs, 0)).sum(1)
 
 
-def _draw(log_probs: Array, uniform: Array | None) -> Array:
-    if uniform is None:
-        return np.asarray(log_probs.argmax(1))
+def _draw(log_probs: Array, uniform: Array) -> Array:
     # The first entry whose running total passes the mark cannot be one that adds nothing.
     totals = np.exp(log_probs).cumsum(1, dtype=np.float64)
     return (totals > uniform[:, None] * totals[:, -1:]).argmax(1)  # type: ignore[no-any-return]
@@ -94,6 +92,9 @@ def _draw(log_probs: Array, uniform: Array | None) -> Array:
 def _cooled(log_probs: Array, temperature: float) -> Array:
     if temperature == 1:
         return log_probs
+    if temperature == 0:
+        is_likeliest = np.arange(log_probs.shape[1]) == log_probs.argmax(1)[:, None]
+        return np.where(is_likeliest, np.float32(0), -np.inf)
     return NumpyOps().log_softmax(log_probs / temperature)  # type: ignore[no-any-return]
 
 
@@ -101,19 +102,19 @@ def sample(
     ops: Ops,
     output: Output,
     mask: Array,
-    uniforms: Array | None,
+    uniforms: Array,
     actions: Actions,
     temperature: float = 1.0,
 ) -> tuple[Array, Array]:
     """Actions and their log-probabilities, from [rows, 2] numbers in [0, 1).
 
     The chances of cards and tiles are raised to the power 1 / temperature. That of playing is not:
-    a push with a small chance at each decision soon starts, and a cooled one never would. Without
-    numbers, take the likeliest option and then its likeliest tile.
+    a push with a small chance at each decision soon starts, and a cooled one never would. At a
+    temperature of 0, a play is of the likeliest card on its likeliest tile.
     """
     wait, card = map(ops.array, _first_heads(ops, output, mask, actions))
     options = np.concatenate([wait[:, :1], wait[:, 1:] + _cooled(card, temperature)], axis=1)
-    option = _draw(options, None if uniforms is None else uniforms[:, 0])
+    option = _draw(options, uniforms[:, 0])
     log_prob = options[np.arange(len(option)), option]
     action = np.where(option > actions.slots, option - 1 - actions.slots + actions.first_button, 0)
     (rows,) = np.nonzero((option > 0) & (option <= actions.slots))
@@ -121,7 +122,7 @@ def sample(
         slots = option[rows] - 1
         tiles = ops.array(_tile_head(ops, output, _planes(mask, actions), rows, slots))
         tiles = _cooled(tiles, temperature)
-        cell = _draw(tiles, None if uniforms is None else uniforms[rows, 1])
+        cell = _draw(tiles, uniforms[rows, 1])
         action[rows] = 1 + slots * actions.cells + cell
         log_prob[rows] += tiles[np.arange(len(rows)), cell]
     return action, log_prob

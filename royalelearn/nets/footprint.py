@@ -5,7 +5,7 @@ import torch
 
 from royalelearn import packed
 from royalelearn.config.experiment import NetConfig
-from royalelearn.layout import MASK, Layout
+from royalelearn.layout import Layout
 from royalelearn.nets.policy import network
 from royalelearn.nets.torch_ops import TorchOps
 
@@ -20,11 +20,10 @@ def rows_within(memory: float, config: NetConfig, layout: Layout, frame_stack: i
     ops, net = TorchOps("meta"), network(config, layout, frame_stack)
     fresh = net.init(np.random.default_rng(0))
     weights = {name: ops.tensor(value).requires_grad_() for name, value in fresh.items()}
-    opening = {**layout.usual, MASK: np.ones(layout.actions.size)}
 
     def kept(rows: int) -> int:
         saved: list[torch.Tensor] = []
-        frames, every = [packed.stack([opening] * rows, layout)] * frame_stack, np.arange(rows)
+        frames, every = [packed.openings(layout, rows)] * frame_stack, np.arange(rows)
         with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: saved[0]):
             net.forward(ops, weights, frames).place(every, 0 * every)
         return sum(tensor.nbytes for tensor in saved)

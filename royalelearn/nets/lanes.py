@@ -4,7 +4,7 @@ What it learns on the left therefore holds on the right, and a card is placed by
 the arena and relative to the units on it, so that neighbouring tiles learn together.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -60,6 +60,7 @@ class Lanes:
         *("thing_in", "thing_out", "trunk_board", "trunk_vector", "trunk_hand", "trunk_block"),
         *("plan", "critic_in", "place_thing", "place_maps", "place_near"),
     )
+    frozen: Collection[str] = ()
 
     def __init__(self, config: NetConfig, layout: Layout, frame_stack: int) -> None:
         self.config, self.layout, self.frame_stack = config, layout, frame_stack
@@ -80,46 +81,57 @@ class Lanes:
     def playing_ops(self) -> Ops:
         return NumpyOps()
 
-    def init(self, rng: np.random.Generator) -> dict[str, Array]:
+    def _sizes(self) -> dict[str, tuple[tuple[int, ...], float]]:
+        """Each weight's shape, and the deviation of its first values."""
         actions, (cards, facts) = self.layout.actions, self.layout.card_facts.shape
         token, hidden = self.config.token_width, self.config.hidden
-        summand = (token + 1) // 2
+        summand, near = (token + 1) // 2, _NEAR_UNIT[0] * _NEAR_UNIT[1]
         sample = scene.sample(NumpyOps(), self.layout, self.frame_stack)
 
-        def dense(inputs: int, outputs: int, gain: float = 1.4) -> Array:
-            return rng.normal(0, gain / np.sqrt(inputs), (inputs, outputs))
+        def dense(inputs: int, outputs: int, gain: float = 1.4) -> tuple[tuple[int, ...], float]:
+            return (inputs, outputs), gain / np.sqrt(inputs)
 
-        weights = {
+        sizes = {
             "thing_in": dense(self._describe(NumpyOps(), sample.things).shape[1], token, 2.0),
-            "thing_card": rng.normal(0, 0.1, (2 * cards, token)),
+            "thing_card": ((2 * cards, token), 0.1),
             "thing_out": dense(token, summand),
-            "card": rng.normal(0, 0.3, (cards, token)),
+            "card": ((cards, token), 0.3),
             "card_facts": dense(facts, token, 1.0),
             "trunk_board": dense(4 * summand, hidden),
-            "trunk_vector": rng.normal(0, 0.2, (sample.vector.shape[2], hidden)),
+            "trunk_vector": ((sample.vector.shape[2], hidden), 0.2),
             "trunk_hand": dense(token, hidden, 0.3),
-            "trunk_bias": np.zeros(hidden),
+            "trunk_bias": ((hidden,), 0),
             "trunk_block": dense(hidden, hidden, 1.0),
             "wait": dense(hidden, 1 + actions.buttons, 0.01),
             "plan": dense(hidden, token, 0.7),
-            "plan_slot": rng.normal(0, 0.1, (actions.slots, token)),
+            "plan_slot": ((actions.slots, token), 0.1),
             "plan_worth": dense(token, 1, 0.01),
             "critic_in": dense(hidden, self.config.critic_hidden, 0.5),
             "critic_out": dense(self.config.critic_hidden, 1, 0.1),
-            "critic_forecast": np.zeros((hidden, 6)),
+            "critic_forecast": ((hidden, 6), 0),
+        }
+        if not actions.is_grid:
+            return sizes | {"place_cells": dense(2 * token, actions.cells, 0.01)}
+        return sizes | {
+            "place_maps": dense(token, len(self.maps) // 2 - 1, 0.01),
+            "place_thing": dense(token, token, 1.0),
+            "place_near": dense(token, near, 0.01),
+            "place_aim": ((facts, near), 0),
+        }
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: shape for name, (shape, _) in self._sizes().items()}
+
+    def init(self, rng: np.random.Generator) -> dict[str, Array]:
+        weights = {
+            name: rng.normal(0, deviation, shape) if deviation else np.zeros(shape)
+            for name, (shape, deviation) in self._sizes().items()
         }
         for bar in self.layout.fields.keys() & {"own_elixir", "enemy_elixir"}:
             weights["trunk_vector"][slice(*self.layout.fields[bar])] *= 4  # one elixir is only 0.1
-        if actions.is_grid:
-            weights["place_maps"] = dense(token, len(self.maps) // 2 - 1, 0.01)
-            weights["place_thing"] = dense(token, token, 1.0)
-            weights["place_near"] = dense(token, _NEAR_UNIT[0] * _NEAR_UNIT[1], 0.01)
+        if self.layout.actions.is_grid:
             # Spells start aimed at enemies. Cast at random, they are given up before they pay.
-            aim = np.zeros((facts, *_NEAR_UNIT))
-            aim[CARD_FACTS.index("spell"), 2:4, 1] = 1, 2
-            weights["place_aim"] = aim.reshape(facts, -1)
-        else:
-            weights["place_cells"] = dense(2 * token, actions.cells, 0.01)
+            weights["place_aim"].reshape(-1, *_NEAR_UNIT)[CARD_FACTS.index("spell"), 2:4, 1] = 1, 2
         return {name: value.astype(np.float32) for name, value in weights.items()}
 
     def _describe(self, ops: Ops, things: Things) -> Tensor:

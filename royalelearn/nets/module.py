@@ -1,16 +1,18 @@
 """A torch module as a network: the residual one, or a user's."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+import traceback
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from royalelearn import names
+from royalelearn import names, packed
 from royalelearn.config.experiment import NetConfig
-from royalelearn.errors import refuse_if
+from royalelearn.errors import Refusal, refuse_if
 from royalelearn.layout import Layout, Obs
 from royalelearn.nets.network import Output
 from royalelearn.nets.ops import Ops, Tensor
@@ -35,13 +37,27 @@ class ModuleNetwork:
     def __init__(self, config: NetConfig, layout: Layout, frame_stack: int) -> None:
         cls: Any = Residual if config.kind == "residual" else names.resolve(config.kind, nn.Module)
         self._make: Callable[[], nn.Module] = lambda: cls(config, layout, frame_stack)
-        self.module = self._seeded(0).eval()
+        self.kind, self.layout, self.frame_stack = config.kind, layout, frame_stack
 
-    def _seeded(self, seed: int) -> nn.Module:
+    @cached_property
+    def module(self) -> nn.Module:
+        return self._seeded(0).eval()
+
+    @property
+    def frozen(self) -> Collection[str]:
+        return {name for name, value in self.module.named_parameters() if not value.requires_grad}
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        # A user's module may need real values to build itself, and its code is trusted.
+        module = self._seeded(0, "meta") if self.kind == "residual" else self.module
+        return {name: tuple(value.shape) for name, value in module.named_parameters()}
+
+    def _seeded(self, seed: int, device: str = "cpu") -> nn.Module:
         # Modules draw their first weights from torch's global generator, so it is put back.
         with _MAKING, torch.random.fork_rng(devices=[]), deterministic(1):
             torch.default_generator.manual_seed(seed)
-            return self._make()
+            with torch.device(device):
+                return self._make()
 
     def init(self, rng: np.random.Generator) -> dict[str, Array]:
         weights = dict(self._seeded(int(rng.integers(2**63))).named_parameters())
@@ -53,14 +69,41 @@ class ModuleNetwork:
             ),
             "A network's parameters must be float32",
         )
+        self._try_out()
         return {name: value.detach().numpy() for name, value in weights.items()}
+
+    def _try_out(self, rows: int = 3) -> None:
+        actions, frame = self.layout.actions, packed.openings(self.layout, rows)
+        frames = [{key: torch.from_numpy(value) for key, value in frame.items()}] * self.frame_stack
+        try:
+            with deterministic(1):
+                outputs = self.module(frames)
+        except Exception as error:
+            trace = traceback.format_exc()
+            raise Refusal(f"{self.kind} fails on an observation:\n\n{trace}") from error
+        wanted = {
+            "option logits": [rows, 1 + actions.slots + actions.buttons],
+            "tile logits": [rows, actions.slots, actions.cells],
+            "values": [rows],
+        }
+        if not isinstance(outputs, tuple | list) or len(outputs) != len(wanted):
+            raise Refusal(f"{self.kind} must return {', '.join(wanted)}, in that order.")
+        found = (list(getattr(output, "shape", ())) for output in outputs)
+        refuse_if(
+            (
+                f"its {name} are {shape}, and should be {right}"
+                for (name, right), shape in zip(wanted.items(), found, strict=True)
+                if shape != right
+            ),
+            f"For {rows} rows, {self.kind} returns the wrong shapes",
+        )
 
     def playing_ops(self) -> Ops:
         return TorchOps()
 
     def forward(self, ops: Ops, weights: Mapping[str, Tensor], frames: Sequence[Obs]) -> Output:
         tensors = [{key: ops.tensor(value) for key, value in obs.items()} for obs in frames]
-        module = self.module.to(next(iter(weights.values())).device).requires_grad_(False)
+        module = self.module.to(next(iter(weights.values())).device)
         if isinstance(module, Residual) and isinstance(ops, TorchOps):
             module.use_bfloat16(ops.bfloat16)
         options, tiles, value = torch.func.functional_call(module, dict(weights), (tensors,))

@@ -1,6 +1,6 @@
 """What a network is."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -29,6 +29,13 @@ class Output(NamedTuple):
 class Network(Protocol):
     matrices: tuple[str, ...]
     """The weights that Muon steps: those that mix features, and not tables of embeddings."""
+
+    @property
+    def frozen(self) -> Collection[str]:
+        """The weights that are never stepped."""
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of each weight. Asking takes next to no memory, whatever sizes a stored file claims."""
 
     def init(self, rng: np.random.Generator) -> dict[str, Array]:
         """Fresh float32 weights."""

@@ -34,8 +34,7 @@ class _Model(torch.nn.Module):
 def model(actor: Actor, layout: Layout) -> bytes:
     """Inputs: each key as [frame_stack, ...], the newest first, and `action_mask` [1, actions]."""
     ops, keys = TorchOps(), list(layout.usual)
-    opening = {**layout.usual, MASK: torch.ones(layout.actions.size).numpy()}
-    batch = packed.stack([opening] * actor.frame_stack, layout)
+    batch = packed.openings(layout, actor.frame_stack)
     inputs = (*(ops.tensor(batch[key]) for key in keys), ops.tensor(batch[MASK][:1]))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):

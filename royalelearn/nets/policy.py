@@ -13,7 +13,7 @@ from royalelearn.nets.network import CRITIC, Network, Output
 from royalelearn.nets.ops import Ops
 from royalelearn.tree import Array
 
-__all__ = ["Policy", "misfits", "network", "without_critic"]
+__all__ = ["Policy", "misfits", "network", "resized", "without_critic"]
 
 
 def network(config: NetConfig, layout: Layout, frame_stack: int) -> Network:
@@ -29,6 +29,7 @@ class Policy:
     """Frozen weights, ready for forward passes."""
 
     def __init__(self, actor: Actor, layout: Layout, ops: Ops | None = None) -> None:
+        self.layout = layout = actor.layout or layout
         self.actions, self.frame_stack = layout.actions, actor.frame_stack
         self.network = network(actor.net, layout, actor.frame_stack)
         self.ops = ops or self.network.playing_ops()
@@ -40,7 +41,7 @@ class Policy:
         return self.network.forward(self.ops, self.weights, frames)
 
     def choose(
-        self, frames: Sequence[Obs], uniforms: Array | None, temperature: float = 1.0
+        self, frames: Sequence[Obs], uniforms: Array, temperature: float = 1.0
     ) -> tuple[Array, Array, Array]:
         """Actions, their log-probabilities, and values."""
         output, mask = self.forward(frames), frames[0][MASK]
@@ -54,15 +55,28 @@ class Policy:
         return self.ops.array(distribution.probabilities(self.ops, output, mask, self.actions))
 
 
-def misfits(weights: Mapping[str, Array], wanted: Mapping[str, Array]) -> list[str]:
-    """Why `weights` are not the ones that are wanted."""
-    has, needs = ({name: list(w.shape) for name, w in each.items()} for each in (weights, wanted))
-    return [
-        f"{name} is {has.get(name, 'absent')} and should be {needs.get(name, 'absent')}"
-        for name in has | needs
-        if has.get(name) != needs.get(name)
-    ]
+def misfits(weights: Mapping[str, Array], shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
+    """Why `weights` are not finite numbers in these shapes."""
+    problems = [f"{name} is absent" for name in shapes if name not in weights]
+    for name, value in weights.items():
+        if value.shape != shapes.get(name):
+            wanted = list(shapes[name]) if name in shapes else "absent"
+            problems.append(f"{name} is {list(value.shape)} and should be {wanted}")
+        elif value.dtype.kind != "f" or not np.isfinite(value).all():
+            problems.append(f"{name} holds NaN, an infinity or numbers that are not floats")
+    return problems
 
 
-def without_critic(weights: Mapping[str, Array]) -> dict[str, Array]:
+def resized(
+    weights: Mapping[str, Array], shapes: Mapping[str, tuple[int, ...]]
+) -> dict[str, Array]:
+    """`weights` as float32 for another layout: zeros for what it has gained, less what it lost."""
+    fitted = {name: np.zeros(shapes[name], np.float32) for name in weights}
+    for name, value in weights.items():
+        shared = tuple(map(slice, np.minimum(value.shape, shapes[name])))
+        fitted[name][shared] = value[shared]
+    return fitted
+
+
+def without_critic[T](weights: Mapping[str, T]) -> dict[str, T]:
     return {name: value for name, value in weights.items() if not name.startswith(CRITIC)}

@@ -1,15 +1,17 @@
 """`Ops` on torch."""
 
 import os
+import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch.nn import functional
 
+from royalelearn.nets.blas import one_thread
 from royalelearn.nets.ops import Tensor
 from royalelearn.tree import Array
 
@@ -22,8 +24,10 @@ class TorchOps:
     def __init__(self, device: str = "cpu", bfloat16: bool = False) -> None:
         self.device, self.bfloat16 = torch.device(device), bfloat16
 
-    def on_one_thread(self) -> AbstractContextManager[None]:
-        return deterministic(1)
+    @contextmanager
+    def on_one_thread(self) -> Iterator[None]:
+        with one_thread(), deterministic(1):
+            yield
 
     def tensor(self, value: Array | Tensor) -> Tensor:
         if not isinstance(value, Array):
@@ -72,46 +76,76 @@ class TorchOps:
         return x.logsumexp(-1)
 
 
-class _ExactCard:
-    """Repeatable kernels, and float32 that is float32, for as long as any thread is inside."""
+class _Pinned:
+    """Holds settings of the whole process at our values, for as long as any thread is inside."""
 
-    def __init__(self) -> None:
-        self._lock, self._inside, self._before = threading.Lock(), 0, (False, False)
+    def __init__(self, pin: Callable[[ExitStack], None]) -> None:
+        self._pin, self._lock, self._inside, self._undo = pin, threading.Lock(), 0, ExitStack()
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._inside:
-                os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-                self._before = self._switch(deterministic=True, tf32=False)
+                self._pin(self._undo)
             self._inside += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._inside -= 1
             if not self._inside:
-                self._switch(*self._before)
-
-    @staticmethod
-    def _switch(deterministic: bool, tf32: bool) -> tuple[bool, bool]:
-        before = torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.allow_tf32
-        torch.use_deterministic_algorithms(deterministic)
-        torch.backends.cudnn.allow_tf32 = tf32  # its rounding alone would trip `first_ratio`
-        return before
+                self._undo.close()
 
 
-exact_card = _ExactCard()
+def _pin_attribute(undo: ExitStack, owner: object, name: str, value: object) -> None:
+    if (before := getattr(owner, name)) != value:
+        setattr(owner, name, value)
+        undo.callback(setattr, owner, name, before)
+
+
+@_Pinned
+def _plain_cpu(undo: ExitStack) -> None:
+    undo.callback(torch.set_default_dtype, torch.get_default_dtype())
+    torch.set_default_dtype(torch.float32)
+    undo.enter_context(torch.autograd.set_detect_anomaly(False))
+    mkldnn: Any = torch.backends.mkldnn
+    _pin_attribute(undo, mkldnn, "enabled", True)
+    for operation in (mkldnn.matmul, mkldnn.conv):
+        _pin_attribute(undo, operation, "fp32_precision", "ieee")
+
+
+@_Pinned
+def exact_card(undo: ExitStack) -> None:
+    """Repeatable kernels, and float32 that is float32: TF32's rounding would trip `first_ratio`."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    undo.callback(
+        torch.use_deterministic_algorithms,
+        torch.are_deterministic_algorithms_enabled(),
+        warn_only=torch.is_deterministic_algorithms_warn_only_enabled(),
+    )
+    torch.use_deterministic_algorithms(True)
+    cudnn: Any = torch.backends.cudnn
+    _pin_attribute(undo, cudnn, "benchmark", False)
+    for operation in (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn):
+        _pin_attribute(undo, operation, "fp32_precision", "ieee")
 
 
 @contextmanager
 def deterministic(threads: int, device: str = "cpu") -> Iterator[None]:
-    """Fix what torch's bits depend on, and give the caller's settings back afterwards."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        with nullcontext() if device == "cpu" else exact_card:
-            yield
-    finally:
-        torch.set_num_threads(before)
+    """Fix what torch's results depend on, and give the caller's settings back afterwards."""
+    with ExitStack() as undo:
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(threads)
+        undo.enter_context(_plain_cpu)
+        undo.enter_context(torch.inference_mode(False))
+        if device != "cpu":
+            undo.enter_context(exact_card)
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            undo.enter_context(torch.autocast(kind, enabled=False))
+        if torch.get_default_device().type != "cpu":
+            undo.enter_context(torch.device("cpu"))
+        if sys.float_info.min / 2 == 0:  # torch cannot be asked whether it flushes denormals
+            undo.callback(torch.set_flush_denormal, True)
+            torch.set_flush_denormal(False)
+        yield
 
 
 def has_bfloat16(device: str) -> bool:

@@ -1,16 +1,29 @@
 """One env, driven so that an observation is built only when someone will read it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from royalegym import ClashParallelEnv, CombinedReward, EntityListObsBuilder, SpatialObsBuilder
-from royalegym.protocol import BattleState
+from msgspec.structs import replace
+from royalegym import (
+    ClashParallelEnv,
+    CombinedReward,
+    DoneCondition,
+    EntityListObsBuilder,
+    GameOverCondition,
+    RewardFunction,
+    SpatialObsBuilder,
+    Winner,
+)
+from royalegym.env import tower_hp_frac
+from royalegym.protocol import BattleState, DeployResult
 
 from royalelearn.layout import MASK, Obs
+from royalelearn.rollout.envs import parts_of
 from royalelearn.rollout.observation import UnitObsBuilder
 from royalelearn.tree import Array
 
-__all__ = ["SEATS", "Arena", "can_skip"]
+__all__ = ["SEATS", "Arena", "can_skip", "leader"]
 
 SEATS = ("blue", "red")
 
@@ -43,9 +56,52 @@ class _Deferred:
         return {MASK: action_mask}
 
 
+def leader(state: BattleState) -> int:
+    """The `Winner`. A battle that the engine has not ended goes by crowns, then tower health."""
+    if state.game_over:
+        return state.winner
+    blue, red = ((state.players[team].crowns, tower_hp_frac(state, team)) for team in (0, 1))
+    return Winner.DRAW if blue == red else Winner.BLUE if blue > red else Winner.RED
+
+
+class _Ending(DoneCondition):
+    """The user's termination, or the engine's if that comes first."""
+
+    def __init__(self, condition: DoneCondition) -> None:
+        self.condition = condition
+        self.final: BattleState | None = None
+        """Once the battle has ended, its last state as a game that is over and has a winner."""
+
+    def reset(self, state: BattleState) -> None:
+        self.condition.reset(state)
+
+    def is_done(self, state: BattleState) -> bool:
+        done = self.condition.is_done(state) or state.game_over
+        self.final = replace(state, game_over=True, winner=leader(state)) if done else None
+        return done
+
+
+class _PaidAtEnding:
+    """Rewards look at `game_over` to pay for a win and to cancel potentials, so it must be set."""
+
+    def __init__(self, reward: RewardFunction, ending: _Ending) -> None:
+        self.reward, self.ending = reward, ending
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.reward, name)
+
+    def get_reward(
+        self, team: int, prev: BattleState, state: BattleState, results: Sequence[DeployResult]
+    ) -> float:
+        return self.reward.get_reward(team, prev, self.ending.final or state, results)
+
+
 class Arena:
     def __init__(self, env: ClashParallelEnv, skips_builds: bool) -> None:
-        self.env, self.builder = env, env.obs_builder
+        self.env, self.builder, self.parts = env, env.obs_builder, parts_of(env)
+        if type(env.termination) not in (GameOverCondition, _Ending):
+            env.termination = _Ending(env.termination)
+            env.reward_fn = _PaidAtEnding(env.reward_fn, env.termination)  # type: ignore[assignment]
         self.set_skipping(skips_builds)
         self._latest: dict[str, Any] = {}
 
@@ -79,6 +135,8 @@ class Arena:
 
 
 def _set_gamma(reward: Any, gamma: float) -> None:
+    if isinstance(reward, _PaidAtEnding):
+        reward = reward.reward
     if hasattr(reward, "set_gamma"):
         reward.set_gamma(gamma)
     if isinstance(reward, CombinedReward):

@@ -1,5 +1,6 @@
 """A trained player, in the shapes that royalegym's tools take."""
 
+import zlib
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ from royalelearn.tree import Array
 __all__ = ["Bot", "checked_temperature"]
 
 _SEATS_REMEMBERED = 64
+_GOLDEN_RATIO = 0.6180339887498949
 
 
 def checked_temperature(temperature: float) -> float:
@@ -40,7 +42,7 @@ class Bot:
         self.saved, self.greedy, self._build_env = saved, greedy, build_env
         self.temperature = checked_temperature(temperature)
         self._policy = Policy(saved.actor, saved.layout)
-        self._rng = np.random.default_rng(0)
+        self._rng, self._calls = np.random.default_rng(0), 0
         self._frames: dict[np.random.Generator, deque[Obs]] = {}
 
     def __repr__(self) -> str:
@@ -49,7 +51,7 @@ class Bot:
     def make_env(self) -> ClashParallelEnv:
         """A fresh env like the one that it was trained in."""
         layout = self.saved.layout
-        env = make_env(self.saved.env, self._build_env, layout.cards)
+        env = make_env(self.saved.env, self._build_env, layout)
         numbering = getattr(env.obs_builder, "vocabulary", ()) or [
             c.name for c in env.engine.cards()
         ]
@@ -64,25 +66,42 @@ class Bot:
     def reset(self) -> None:
         """Forget earlier frames. A new generator, or a clock that has gone back, does so too."""
         self._frames.clear()
+        self._calls = 0
 
     def __call__(self, obs: Obs) -> int:
         return self.act(obs, obs[MASK], self._rng)
 
     def act(self, obs: Obs, mask: Array, rng: np.random.Generator) -> int:
+        mask = self.saved.layout.actions.fitted(mask)
         has_choice = bool(np.count_nonzero(mask[1:]))
-        if not has_choice and not self.saved.stacks_forced:
+        if not has_choice and not self.saved.actor.stacks_forced:
             return 0
         frames = self._see({**obs, MASK: mask}, rng)
         if not has_choice:
             return 0
-        uniforms = None if self.greedy else rng.random((1, 2))
+        uniforms = self._turn(frames[0]) if self.greedy else rng.random((1, 2))
         with self._policy.ops.on_one_thread():
-            action, _, _ = self._policy.choose(frames, uniforms, self.temperature)
+            action, _, _ = self._policy.choose(
+                frames, uniforms, self.temperature * (not self.greedy)
+            )
         return int(action[0])
+
+    def _turn(self, obs: Obs) -> Array:
+        """Where in [0, 1) this observation falls, which decides when a greedy bot plays.
+
+        Waiting is the likeliest action at nearly every decision, so always taking the likeliest
+        would never open. A checksum of the observation plays as often as sampling does.
+        """
+        checksum = zlib.crc32(b"".join(value.tobytes() for value in obs.values())) / 2**32
+        # An observation without a clock can stay the same for ever, so there calls are counted.
+        self._calls += "clock" not in self.saved.layout.fields
+        return np.full((1, 2), (checksum + self._calls * _GOLDEN_RATIO) % 1)
 
     def probabilities(self, obs: Obs) -> Array:
         """The chance of each action at temperature 1, as if this were a battle's first choice."""
-        return self._policy.probabilities([self._batch(obs)] * self._policy.frame_stack)[0]  # type: ignore[no-any-return]
+        frames = [self._batch(obs)] * self._policy.frame_stack
+        with self._policy.ops.on_one_thread():
+            return self._policy.probabilities(frames)[0]  # type: ignore[no-any-return]
 
     def _batch(self, obs: Obs) -> Obs:
         layout = self.saved.layout

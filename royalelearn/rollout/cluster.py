@@ -131,7 +131,7 @@ class _RayWorker:
     def call(self, function: Callable[[Any], Any], item: Any) -> Any:
         archive, actors = None, {}
         if isinstance(item, Plan):
-            archive = self._stored(sources.archive(item))
+            archive = self._stored(sources.archive())
             actors = {name: self._stored(actor) for name, actor in item.actors.items()}
             item = replace(item, actors=FrozenMap())
         message = cloudpickle.dumps((function, item))

@@ -2,25 +2,37 @@
 
 import atexit
 import threading
+import weakref
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from msgspec.structs import replace
 
 from royalelearn import packed
-from royalelearn.batch import LIVE, Batch, Plan
+from royalelearn.batch import SCRIPTED, Batch, Plan
 from royalelearn.config import sizing
 from royalelearn.config.runtime import Config, Runtime
 from royalelearn.errors import needs_extra
 from royalelearn.rollout.executors import Crew, Executor, Inline
 from royalelearn.rollout.processes import ProcessWorker
 from royalelearn.rollout.table import EnvCode, play_table
+from royalelearn.rollout.user_code import Parcel
 from royalelearn.tree import FrozenMap, digest
 
-__all__ = ["begin", "by_table", "close_workers", "collect", "executor"]
+__all__ = ["begin", "by_table", "close_workers", "collect", "executor", "own_workers", "parcels"]
 
 _shared = threading.local()
 """This thread's crew, which stays warm from one `collect` to the next."""
+
+
+class _Lease:
+    """Ends a crew when the thread that holds this does, or else the process."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.crew, self.config = _crew(runtime), runtime.rollout
+        self.end = weakref.finalize(self, self.crew.close)
+        atexit.register(self.end)  # registered last, so it runs before Ray shuts down
 
 
 def executor(runtime: Runtime) -> Executor:
@@ -29,13 +41,11 @@ def executor(runtime: Runtime) -> Executor:
         return runtime.code.executor  # type: ignore[no-any-return]
     if runtime.rollout.executor == "inline":
         return Inline()
-    crew: Crew | None = getattr(_shared, "crew", None)
-    if crew is None or crew.is_closed or _shared.config != runtime.rollout:
+    lease: _Lease | None = getattr(_shared, "lease", None)
+    if lease is None or not lease.crew.is_usable or lease.config != runtime.rollout:
         close_workers()
-        crew = _crew(runtime)
-        _shared.crew, _shared.config = crew, runtime.rollout
-        atexit.register(crew.close)
-    return crew
+        lease = _shared.lease = _Lease(runtime)
+    return lease.crew
 
 
 def _crew(runtime: Runtime) -> Crew:
@@ -50,9 +60,31 @@ def _crew(runtime: Runtime) -> Crew:
 
 def close_workers() -> None:
     """End this thread's workers. The next `collect` starts new ones."""
-    if crew := vars(_shared).pop("crew", None):
-        atexit.unregister(crew.close)
-        crew.close()
+    if lease := vars(_shared).pop("lease", None):
+        atexit.unregister(lease.end)
+        lease.end()
+
+
+@contextmanager
+def own_workers() -> Iterator[None]:
+    """Workers that are started in this block end with it."""
+    before = getattr(_shared, "lease", None)
+    try:
+        yield
+    finally:
+        if getattr(_shared, "lease", None) is not before:
+            close_workers()
+
+
+def parcels(plan: Plan, runtime: Runtime) -> EnvCode:
+    """The user's code that playing `plan` needs."""
+    players = {name for table in plan.tables for battle in table for name in battle.players}
+    scripts = [name.removeprefix(SCRIPTED) for name in players if name.startswith(SCRIPTED)]
+    networks = [actor.net.kind for actor in plan.actors.values()]
+    return EnvCode(
+        Parcel(runtime.code.build_env, plan.env.code_names),
+        Parcel(dict(runtime.code.opponents), sorted({*scripts, *networks})),
+    )
 
 
 def collect(plan: Plan, runtime: Runtime | Config | None = None) -> Batch:
@@ -70,7 +102,7 @@ def by_table(plan: Plan) -> Iterator[Plan]:
 def begin(plan: Plan, runtime: Runtime | Config | None = None) -> Callable[[], Batch]:
     """Hand a plan to the workers, and return the function that waits for its batch."""
     runtime = runtime.runtime if isinstance(runtime, Config) else runtime or Runtime()
-    code = EnvCode(runtime.code.build_env, runtime.code.opponents, id(runtime.code.build_env))
+    code = parcels(plan, runtime)
     is_here = runtime.rollout.executor != "ray" and runtime.code.executor is None
     card = runtime.device if is_here and runtime.device.startswith("cuda") else ""
     results = executor(runtime).map(partial(play_table, code=code, card=card), list(by_table(plan)))
@@ -80,7 +112,7 @@ def begin(plan: Plan, runtime: Runtime | Config | None = None) -> Callable[[], B
         episodes = [episode for table in played for episode in table.episodes]
         return Batch(
             iteration=plan.iteration,
-            weights_digest=digest(plan.actors[LIVE].weights) if LIVE in plan.actors else "",
+            plan_digest=digest(plan),
             gamma=plan.gamma,
             rows=packed.concatenate([table.rows for table in played]),
             episodes=tuple(sorted(episodes, key=lambda episode: episode.battle.ordinal)),

@@ -1,5 +1,6 @@
 """Where tables are played. An executor changes when a result arrives, and never what it is."""
 
+import os
 import threading
 import time
 import traceback
@@ -91,6 +92,12 @@ class Crew:
         self._told: set[str] = set()
         self._threads: list[threading.Thread] = []
         self._finished = self._wanted = 0
+        self._owner = os.getpid()
+
+    @property
+    def is_usable(self) -> bool:
+        """A forked process inherits this object, but neither its threads nor its workers."""
+        return not self.is_closed and self._owner == os.getpid()
 
     def map[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         jobs = [_Job(next(self._turns), function, item) for item in items]
@@ -101,6 +108,8 @@ class Crew:
         return (self._result(job.future) for job in jobs)
 
     def close(self) -> None:
+        if not self.is_usable:
+            return
         with self._lock:
             self.is_closed = True
         for _ in self._threads:

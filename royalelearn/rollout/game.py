@@ -9,8 +9,8 @@ from royalegym import Winner
 
 from royalelearn.batch import SCRIPTED, Battle, Episode, Plan, Side
 from royalelearn.kernels.rng import stream
-from royalelearn.layout import Obs
-from royalelearn.rollout.arena import SEATS, Arena
+from royalelearn.layout import MASK, Obs
+from royalelearn.rollout.arena import SEATS, Arena, leader
 from royalelearn.rollout.scripts import Script, seat_script
 from royalelearn.tree import FrozenMap
 
@@ -29,9 +29,11 @@ class Seat:
         if self.player.startswith(SCRIPTED):
             name = self.player.removeprefix(SCRIPTED)
             self.script = seat_script(name, arena, index, self.rng, objects)
-        depth = 1 if self.script else plan.actors[self.player].frame_stack
-        # A frame stack is of rows, so a seat that stacks must see whatever would be a row.
-        self.sees_forced = plan.keeps_forced and (self.learns or depth > 1)
+        actor = plan.actors.get(self.player)
+        depth = actor.frame_stack if actor else 1
+        self.layout = (actor and actor.layout) or plan.layout
+        self.size = self.layout.actions.size
+        self.sees_forced = plan.keeps_forced if self.learns else bool(actor and actor.stacks_forced)
         self.frames: deque[Obs] = deque(maxlen=depth)
         """The newest first."""
         self.action = self.choices = self.illegal = 0
@@ -44,6 +46,8 @@ class Seat:
 
     def see(self, obs: Obs) -> None:
         """The first observation of a battle stands in for the ones before it."""
+        if len(obs[MASK]) != self.size:
+            obs = {**obs, MASK: self.layout.actions.fitted(obs[MASK])}
         self.frames.extendleft([obs] * (1 if self.frames else self.frames.maxlen or 1))
 
 
@@ -71,7 +75,7 @@ class Game:
         while not self.is_over:
             for seat in self.seats:
                 mask = self.arena.mask(seat.index)
-                seat.has_choice = bool(np.count_nonzero(mask[1:]))
+                seat.has_choice = bool(np.count_nonzero(mask[1 : seat.size]))
                 seat.choices += seat.has_choice
                 seat.action = seat.script(seat.has_choice) if seat.script else 0
                 if not seat.script and (seat.has_choice or seat.sees_forced):
@@ -109,11 +113,8 @@ class Game:
         env = self.arena.env
         state = env.battle_state
         stats = [env.episode_stats(state, seat.index) for seat in self.seats]
-        if state.game_over:
-            blue_lead = (state.winner == Winner.BLUE) - (state.winner == Winner.RED)
-        else:
-            ours, theirs = ((each["own_crowns"], each["own_tower_hp_frac"]) for each in stats)
-            blue_lead = (ours > theirs) - (ours < theirs)
+        winner = leader(state)
+        blue_lead = (winner == Winner.BLUE) - (winner == Winner.RED)
         blue, red = (
             Side(
                 score=(1 + lead) / 2,

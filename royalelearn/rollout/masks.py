@@ -9,7 +9,14 @@ import numpy as np
 from msgspec.structs import replace
 from royalegym import Engine, TileActionParser
 from royalegym.env import component_config
-from royalegym.protocol import EMPTY_CARD, BattleState, CardInfo, Placement, SpellMotion
+from royalegym.protocol import (
+    EMPTY_CARD,
+    BattleState,
+    CardInfo,
+    Placement,
+    SpellMotion,
+    ability_row,
+)
 
 from royalelearn.tree import Array, sha256
 
@@ -38,8 +45,8 @@ def _kind(card: CardInfo) -> Hashable:
 class CachedTileParser(TileActionParser):
     """Where a card may go depends on the buildings and towers that stand, and on live bottles.
 
-    Buttons, waiting commands and the Mirror go to royalegym's own code, as does every plane the
-    first time that it is needed.
+    Ready buttons, waiting commands and the Mirror go to royalegym's own code, as does every plane
+    the first time that it is needed.
     """
 
     def bind(self, engine: Engine) -> None:
@@ -52,21 +59,23 @@ class CachedTileParser(TileActionParser):
         self._known: dict[int, list[dict[Hashable, bytes]]] = {}
         self._blank = bytes(self.nx * self.ny)
         self._only_wait = np.frombuffer(b"\1".ljust(self.n_actions, b"\0"), np.int8)
-        self._is_plain = not (self.n_buttons or self.ui_buttons)
 
     def action_mask(self, state: BattleState, team: int) -> Array:
         player, rules = state.players[team], self.oracle.rules
         closed = (
             state.game_over or state.tick < rules.deploy_lockout_ticks or rules.plays_stopped(state)
         )
-        if closed or player.pending or not player.hand_costs or not self._is_plain:
+        if closed or player.pending or not player.hand_costs or self.ui_buttons:
             return super().action_mask(state, team)
         elixir = player.elixir_milli // 1000
         hand = [
             card if 0 <= cost <= elixir else EMPTY_CARD
             for card, cost in zip(player.hand, player.hand_costs, strict=True)
         ]
-        if max(hand) == EMPTY_CARD:
+        buttons = bytes(self.n_buttons)
+        if buttons and any(ability_row(row).available for row in player.abilities):
+            buttons = self._stock_mask(state, team, None)[self.n_tile_actions :].tobytes()
+        if max(hand) == EMPTY_CARD and not any(buttons):
             return self._only_wait
         known, planes = self._known_planes(state, team), [b"\1"]
         for slot, card in enumerate(hand):
@@ -75,19 +84,19 @@ class CachedTileParser(TileActionParser):
                 continue
             cache, kind = known[self._reaches[card]], self._kinds[card]
             if (plane := cache.get(kind)) is None:
-                plane = self._worked_out(state, team, slot)
+                start = 1 + slot * len(self._blank)
+                plane = self._stock_mask(state, team, slot)[start:][: len(self._blank)].tobytes()
                 if self.cards[card].placement != Placement.MIRROR:
                     cache[kind] = plane
             planes.append(plane)
-        return np.frombuffer(b"".join(planes), np.int8)
+        return np.frombuffer(b"".join([*planes, buttons]), np.int8)
 
-    def _worked_out(self, state: BattleState, team: int, slot: int) -> bytes:
-        """One slot's plane, by royalegym's code on a hand that holds nothing else."""
+    def _stock_mask(self, state: BattleState, team: int, slot: int | None) -> Array:
+        """By royalegym's code, on a hand that holds only the card in `slot`."""
         player, players = state.players[team], list(state.players)
         hand = [card if at == slot else EMPTY_CARD for at, card in enumerate(player.hand)]
         players[team] = replace(player, hand=hand)
-        mask = super().action_mask(replace(state, players=players), team)
-        return mask[1:].reshape(len(hand), -1)[slot].tobytes()  # type: ignore[no-any-return]
+        return super().action_mask(replace(state, players=players), team)
 
     def _known_planes(self, state: BattleState, team: int) -> list[dict[Hashable, bytes]]:
         """A cache for each reach, under as little of the board as cards of that reach can meet."""

@@ -69,6 +69,13 @@ class UnitObsBuilder(ObsBuilder):
     def reset(self, state: BattleState) -> None:
         pass
 
+    def save_memory(self) -> bytes:
+        """For `env.snapshot()`. There is nothing to save."""
+        return None  # type: ignore[return-value]
+
+    def load_memory(self, blob: bytes, state: BattleState) -> None:
+        """A snapshot may come from an env with another builder, whose memory is of no use here."""
+
     def observation_space(self) -> spaces.Dict:
         return self._space
 

@@ -16,9 +16,9 @@ from royalelearn.layout import MASK, Actions, Layout
 from royalelearn.rollout.arena import Arena, can_skip
 from royalelearn.rollout.cards import fact_table
 from royalelearn.rollout.observation import UnitObsBuilder
-from royalelearn.tree import FrozenMap, sha256
+from royalelearn.tree import Array, FrozenMap, sha256
 
-__all__ = ["behaviour", "describe"]
+__all__ = ["behaviour", "describe", "rewards"]
 
 _DECISIONS = 700
 _MASKS = MASK, "mask_planes", "ability_ready"
@@ -31,7 +31,7 @@ _BUILDERS: dict[type, Any] = {
 _COMPONENTS = {
     "start": "state_mutator",
     "masks": "action_parser",
-    "ends": "termination",
+    "ends": "termination_cond",
     "boards": "engine",
     "observations": "obs_builder",
     "rewards": "reward_fn",
@@ -41,7 +41,10 @@ _COMPONENTS = {
 def _trace(arena: Arena) -> Iterator[tuple[str, bytes]]:
     """What happens in the fixed battle, each cause before its effects."""
     rng = np.random.default_rng(0)
-    arena.reset(seed=0, gamma=1.0)
+    try:
+        arena.reset(seed=0, gamma=1.0)
+    except ValueError as error:
+        raise Refusal(f"The env cannot start a battle: {error}") from error
     yield "start", msgspec.json.encode(arena.env.battle_state)
     for _ in range(_DECISIONS):
         actions = []
@@ -78,6 +81,12 @@ def behaviour(arena: Arena) -> FrozenMap[str]:
     return _summary(_fingerprints(arena))
 
 
+def rewards(arena: Arena) -> Array:
+    """All that is paid in the fixed battle."""
+    paid = (data for aspect, data in _trace(arena) if aspect == "rewards")
+    return np.frombuffer(b"".join(paid), np.float32)
+
+
 def describe(env: ClashParallelEnv) -> Layout:
     """Play the fixed battle twice, the second time skipping builds, and refuse if they differ."""
     builder, actions = env.obs_builder, _actions(env)
@@ -90,7 +99,7 @@ def describe(env: ClashParallelEnv) -> Layout:
     skips_builds = _fingerprints(arena) == plain
     arena.set_skipping(False)
     if not skips_builds:
-        _refuse_unless_repeatable(env, plain, _fingerprints(arena))
+        _refuse_unless_repeatable(arena, plain, _fingerprints(arena))
     arena.reset(seed=0, gamma=1.0)
     opening = arena.observation(0)
     usual = {k: opening[k].astype(box.dtype) for k, box in space.items() if k not in _MASKS}
@@ -122,13 +131,13 @@ def describe(env: ClashParallelEnv) -> Layout:
 
 
 def _refuse_unless_repeatable(
-    env: ClashParallelEnv, first: list[tuple[str, bytes]], again: list[tuple[str, bytes]]
+    arena: Arena, first: list[tuple[str, bytes]], again: list[tuple[str, bytes]]
 ) -> None:
     for (aspect, data), repeated in zip(first, again, strict=False):
         if (aspect, data) != repeated:
             suspects = [
-                getattr(env, _COMPONENTS[aspect]),
-                env.truncation if aspect == "ends" else None,
+                arena.parts.get(_COMPONENTS[aspect], arena.env.engine),
+                arena.env.truncation if aspect == "ends" else None,
             ]
             name = " or ".join(
                 type(suspect).__name__ for suspect in suspects if suspect is not None

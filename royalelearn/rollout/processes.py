@@ -1,10 +1,12 @@
 """A worker that is a process on this machine."""
 
 import gc
+import multiprocessing
 import operator
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -22,6 +24,7 @@ __all__ = ["ONE_THREAD", "ProcessWorker", "at_home", "settle_in"]
 
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 
+_STARTING = threading.Lock()
 _home: list[Any] = []
 """In a worker, its pipe to the training process."""
 
@@ -33,7 +36,15 @@ class ProcessWorker:
         self._process = context.Process(
             target=_serve, args=(theirs, os.getpid()), daemon=True, env=ONE_THREAD
         )
-        self._process.start()
+        with _STARTING:
+            # A Pool's process is a daemon, which may have no children lest they be orphaned. Ours
+            # end with their parent.
+            me = multiprocessing.current_process()
+            was_daemon, me.daemon = me.daemon, False
+            try:
+                self._process.start()
+            finally:
+                me.daemon = was_daemon
         self._handle = psutil.Process(self._process.pid)
         theirs.close()
 
@@ -42,8 +53,9 @@ class ProcessWorker:
 
     def call(self, function: Callable[[Any], Any], item: Any) -> Any:
         message = cloudpickle.dumps((function, item))
+        surroundings = os.getcwd(), sys.path, dict(os.environ) | ONE_THREAD  # noqa: PTH109
         try:
-            self._pipe.send_bytes(message)
+            self._pipe.send_bytes(pickle.dumps((surroundings, message)))
             while isinstance(answer := pickle.loads(self._pipe.recv_bytes()), partial):
                 self._pipe.send_bytes(pickle.dumps(outcome(operator.call, answer)))
             return answer
@@ -72,7 +84,9 @@ def settle_in() -> None:
 
 
 def _serve(pipe: Any, parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends Ctrl-C to workers too
+    for name in ("SIGINT", "SIGHUP", "SIGBREAK"):  # a terminal sends these to workers too
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_IGN)
     settle_in()
     _home.append(pipe)
     threading.Thread(target=_leave_with, args=(parent,), daemon=True).start()
@@ -81,7 +95,13 @@ def _serve(pipe: Any, parent: int) -> None:
             pipe.send_bytes(pickle.dumps(outcome(_obey, pipe.recv_bytes())))
 
 
-def _obey(message: bytes) -> Any:
+def _obey(sent: bytes) -> Any:
+    """Take on what a worker that was started just now would inherit, and do the job."""
+    (folder, sys.path[:], variables), message = pickle.loads(sent)
+    os.chdir(folder)
+    if variables != os.environ:
+        os.environ.clear()
+        os.environ.update(variables)
     function, item = pickle.loads(message)
     return function(item)
 

@@ -1,8 +1,10 @@
 """Playing a recorded battle again from its seed and actions, to keep it or to watch it."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from threading import Event
 from typing import Any
 
@@ -16,27 +18,33 @@ from royalelearn.batch import Episode
 from royalelearn.errors import Refusal, refuse_if
 from royalelearn.rollout.arena import SEATS, Arena
 
-__all__ = ["Viewer", "record", "write"]
+__all__ = ["Viewer", "page_and_trace", "record", "rewards"]
 
 
-def _replay(env: ClashParallelEnv, episode: Episode) -> Iterator[BattleState]:
-    """A recorder or viewer can change observations, so none is built and no player is asked."""
+def _replay(env: ClashParallelEnv, episode: Episode, gamma: float = 1.0) -> Iterator[Any]:
+    """Each decision's rewards. A recorder or viewer can change observations, so none is built."""
     arena = Arena(env, skips_builds=True)
     logs = [dict(side.plays[:, :2].tolist()) for side in episode.sides]
     try:
-        arena.reset(episode.battle.seed, gamma=1.0)
+        arena.reset(episode.battle.seed, gamma)
         for decision in range(episode.steps):
             if env.agents:
-                arena.step(*(log.get(decision, 0) for log in logs))
-                yield env.battle_state
+                yield arena.step(*(log.get(decision, 0) for log in logs))[0]
     finally:
         arena.set_skipping(False)
+
+
+def rewards(env: ClashParallelEnv, episode: Episode, gamma: float) -> list[float]:
+    """What this env pays each seat, in all, for a recorded battle."""
+    paid = list(_replay(env, episode, gamma))
+    return [sum(each[seat] for each in paid) for seat in SEATS]
 
 
 def record(env: ClashParallelEnv, episode: Episode) -> Trace:
     """The battle tick by tick, checked against its record and by royalegym's `verify_trace`."""
     recorder = env.recorder = ReplayRecorder()
-    *_, last = _replay(env, episode)
+    deque(_replay(env, episode), maxlen=0)
+    last = env.battle_state
     if env.agents:
         recorder.end(env.engine)
     env.recorder = None
@@ -58,9 +66,11 @@ def record(env: ClashParallelEnv, episode: Episode) -> Trace:
     return recorder.trace
 
 
-def write(trace: Trace, page: Path, title: str) -> Sequence[Path]:
-    """royalegym's replay page, and beside it the trace that royaleviser opens."""
-    return write_html(trace, page, title=title), save_trace(trace, page.with_suffix(".msgpack"))
+def page_and_trace(trace: Trace, title: str) -> tuple[bytes, bytes]:
+    """royalegym's replay page, and the `.msgpack` file that royaleviser opens."""
+    with TemporaryDirectory() as folder:
+        page = write_html(trace, Path(folder, "battle.html"), title=title)
+        return page.read_bytes(), save_trace(trace, Path(folder, "battle.msgpack")).read_bytes()
 
 
 class _PacedPublisher(ViserPublisher):

@@ -3,9 +3,9 @@
 import threading
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,13 +13,15 @@ from royalelearn import packed
 from royalelearn.batch import LIVE, Battle, Episode, Plan, Rows
 from royalelearn.errors import BattleError, Refusal, refuse_if
 from royalelearn.layout import Obs
+from royalelearn.nets.blas import one_thread
 from royalelearn.nets.policy import Policy
 from royalelearn.rollout import probe
 from royalelearn.rollout.arena import Arena
-from royalelearn.rollout.envs import make_env
+from royalelearn.rollout.envs import make_env, spare_engine
 from royalelearn.rollout.game import Game, Seat
 from royalelearn.rollout.rows import Ledger
 from royalelearn.rollout.served import Served
+from royalelearn.rollout.user_code import Parcel
 from royalelearn.tree import digest
 
 __all__ = ["EnvCode", "Played", "play_table"]
@@ -32,12 +34,10 @@ _warm = threading.local()
 
 
 class EnvCode(NamedTuple):
-    """The code that a plan cannot name."""
+    """The user's code. Envs are built anew whenever the first parcel changes."""
 
-    build_env: Callable[[], Any] | None
-    opponents: Mapping[str, Any]
-    token: int
-    """Tells one `build_env` from another after the trip to a worker."""
+    build_env: Parcel
+    opponents: Parcel
 
 
 class Played(NamedTuple):
@@ -45,6 +45,7 @@ class Played(NamedTuple):
     episodes: list[Episode]
 
 
+@one_thread()
 def play_table(plan: Plan, code: EnvCode, card: str = "") -> Played:
     """Play a plan of one table from first tick to last. The result depends on the plan alone.
 
@@ -65,20 +66,20 @@ def play_table(plan: Plan, code: EnvCode, card: str = "") -> Played:
         arenas = _arenas(plan, code, len(battles))
         with _blaming(lambda: battles[len(games)]):
             for battle, arena in zip(battles, arenas, strict=True):
-                games.append(Game(plan, battle, arena, code.opponents))
+                games.append(Game(plan, battle, arena, code.opponents.value))
         while waiting := _run_on(games):
             for player, seats in waiting.items():
                 uniforms = np.array(
                     [seat.rng.random(2) if seat.has_choice else (0, 0) for _, seat in seats]
                 )
-                frames = _frames(seats, plan)
+                frames = _frames(seats)
                 chosen = policies[player].choose(frames, uniforms, plan.temperature)
                 for (_, seat), action in zip(seats, chosen[0].tolist(), strict=True):
                     seat.action = action
                 if player == LIVE:
                     ledger.add(seats, frames[0], chosen)
         if cut := [(g, seat) for g in games if g.truncated for seat in g.seats if seat.rows]:
-            _bootstrap(cut, policies[LIVE], plan)
+            _bootstrap(cut, policies[LIVE])
     return Played(ledger.rows(games), [game.episode() for game in games])
 
 
@@ -92,16 +93,16 @@ def _run_on(games: Sequence[Game]) -> dict[str, _Waiting]:
     return waiting
 
 
-def _frames(waiting: _Waiting, plan: Plan) -> list[Obs]:
+def _frames(waiting: _Waiting) -> list[Obs]:
     by_age = zip(*(seat.frames for _, seat in waiting), strict=True)
-    return [packed.stack(observations, plan.layout) for observations in by_age]
+    return [packed.stack(observations, waiting[0][1].layout) for observations in by_age]
 
 
-def _bootstrap(cut: _Waiting, policy: _Chooser, plan: Plan) -> None:
+def _bootstrap(cut: _Waiting, policy: _Chooser) -> None:
     """Where a battle was cut short, the critic says what the rest would have been worth."""
     for game, seat in cut:
         seat.see(game.arena.for_network(seat.index))
-    *_, values = policy.choose(_frames(cut, plan), np.zeros((len(cut), 2)))
+    *_, values = policy.choose(_frames(cut), np.zeros((len(cut), 2)))
     for (_, seat), value in zip(cut, values, strict=True):
         seat.final_value = value
 
@@ -122,24 +123,23 @@ def _blaming(current: Callable[[], Battle]) -> Iterator[None]:
 
 def _arenas(plan: Plan, code: EnvCode, count: int) -> list[Arena]:
     layout = plan.layout
-    key = digest((plan.env, layout.behaviour, layout.cards, layout.skips_builds, code.token))
+    key = digest((plan.env, layout, code.build_env.key))
 
-    def build() -> Arena:
-        return Arena(make_env(plan.env, code.build_env, layout.cards), layout.skips_builds)
+    def build(place: int) -> Arena:
+        env = make_env(plan.env, code.build_env.value, layout, engine=spare_engine(place))
+        return Arena(env, layout.skips_builds)
 
     if getattr(_warm, "key", None) != key:
-        first = build()
-        found = probe.behaviour(first)
+        _warm.key, _warm.arenas = None, [build(0)]
         refuse_if(
             (
                 f"its {aspect} differ"
-                for aspect in found
-                if found[aspect] != layout.behaviour.get(aspect)
+                for aspect in layout.differs_in(probe.behaviour(*_warm.arenas))
             ),
             "The env no longer does what it did when this state was made",
-            "Restore its code, or go on with `royalelearn resume --allow-identity-drift`.",
+            "Restore its code and settings, make a new state, or resume the run.",
         )
-        _warm.key, _warm.arenas = key, [first]
+        _warm.key = key
     arenas: list[Arena] = _warm.arenas
-    arenas += [build() for _ in range(count - len(arenas))]
+    arenas += [build(place) for place in range(len(arenas), count)]
     return arenas[:count]

@@ -1,7 +1,6 @@
 """Bots on disk: in a checkpoint, as a snapshot, or exported."""
 
 from collections.abc import Callable, Collection
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,13 +9,13 @@ from royalelearn.batch import LIVE, MATCH_TEMPERATURE, Actor
 from royalelearn.difference import diff
 from royalelearn.errors import needs_extra, refuse_if
 from royalelearn.kernels.plan import live_actor
-from royalelearn.kernels.rng import stream
 from royalelearn.layout import Layout
-from royalelearn.nets.policy import misfits, network, without_critic
+from royalelearn.nets.policy import without_critic
+from royalelearn.paths import Where, expanded
 from royalelearn.rollout.bot import Bot
-from royalelearn.run import checkpoint, folders, sealed, trust
+from royalelearn.run import checkpoint, folders, outputs, sealed, trust, validity
 from royalelearn.state import SavedBot, State
-from royalelearn.tree import FrozenMap
+from royalelearn.tree import FrozenMap, digest, sha256
 
 __all__ = ["bot_of", "export", "load_bot", "read_bot", "refuse_other_layout"]
 
@@ -27,27 +26,28 @@ def bot_of(state: State, name: str = LIVE, actor: Actor | None = None) -> SavedB
     return SavedBot(
         name=name,
         env=state.config.env,
-        layout=state.layout,
-        actor=replace(actor, weights=FrozenMap(without_critic(actor.weights))),
-        stacks_forced=state.config.ppo.forced_rows != "fold" and actor.frame_stack > 1,
+        layout=actor.layout or state.layout,
+        actor=replace(actor, weights=FrozenMap(without_critic(actor.weights)), layout=None),
+        source=digest((name, state.config, state.layout)),
+        env_steps=state.counters.env_steps,
     )
 
 
-def read_bot(where: folders.Where, imports: Collection[str] = ()) -> SavedBot:
+def read_bot(where: Where, imports: Collection[str] = ()) -> SavedBot:
     folder = folders.locate(where)
     if sealed.manifest(folder).get("kind") != "bot":
         return bot_of(checkpoint.load(folder, imports))
     saved = checkpoint.typed(sealed.read(folder)[1], SavedBot, folder / sealed.TREE)
     trust.refuse_unnamed(saved, imports, folder)
-    with checkpoint.senseless(folder / sealed.TREE):
-        wanted = network(saved.actor.net, saved.layout, saved.actor.frame_stack).init(stream(0, ""))
-    problems = misfits(saved.actor.weights, without_critic(wanted))
-    refuse_if(problems, f"The weights in {folder} do not fit its network")
+    refuse_if(
+        validity.actor_problems(saved.actor, saved.layout),
+        f"The weights in {folder} do not fit its network",
+    )
     return saved
 
 
 def load_bot(
-    folder: folders.Where,
+    folder: Where,
     *,
     temperature: float = MATCH_TEMPERATURE,
     greedy: bool = False,
@@ -63,16 +63,26 @@ def load_bot(
     return Bot(read_bot(folder, imports), greedy, build_env, temperature)
 
 
-def export(saved: SavedBot, folder: Path, onnx: bool = False) -> None:
-    """Write a bot folder. An earlier bot in that folder is replaced."""
-    folders.refuse_foreign(folder)
-    stored = sealed.contents(saved, "bot", {"name": saved.name})
+def export(saved: SavedBot, folder: Where, onnx: bool = False) -> str:
+    """Write a bot folder, and say what became of the bot that was there, if it was moved aside."""
+    problems = validity.actor_problems(saved.actor, saved.layout)
+    refuse_if(problems, "This bot could not be loaded again, so it is not saved")
+    fields, more = {"name": saved.name, "source": saved.source, "env_steps": saved.env_steps}, {}
     if onnx:
         with needs_extra("onnx"):
             from royalelearn.nets.onnx import model
 
-            stored["bot.onnx"] = model(saved.actor, saved.layout)
-    sealed.overwrite(folder, stored)
+            more[outputs.ONNX] = model(saved.actor, saved.layout)
+        fields["onnx"] = sha256(more[outputs.ONNX])
+
+    def follows(theirs: dict[str, Any]) -> bool:
+        is_earlier = theirs.get("env_steps") in range(saved.env_steps)
+        same_run = bool(saved.source) and theirs.get("source") == saved.source
+        return (same_run and is_earlier) or theirs.get("state_digest") == digest(saved)
+
+    stored = sealed.contents(saved, "bot", fields) | more
+    aside = outputs.write_tree(expanded(folder), "bot", stored, follows)
+    return f"{folder} held another run's bot or a later one. It is now in {aside}" if aside else ""
 
 
 def refuse_other_layout(theirs: Layout, ours: Layout, heading: str) -> None:

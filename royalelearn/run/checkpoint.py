@@ -1,22 +1,25 @@
 """A state as a folder, and back."""
 
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, get_args, get_origin
+from warnings import warn
 
 import msgspec
 from msgspec import Struct, structs
 
-from royalelearn import tree
+from royalelearn import advice, tree
+from royalelearn.batch import Actor
 from royalelearn.config import keys
+from royalelearn.config.experiment import Experiment
 from royalelearn.config.runtime import Config, Runtime
 from royalelearn.errors import Refusal, refuse_if
 from royalelearn.kernels.init import init
-from royalelearn.nets.policy import misfits
-from royalelearn.run import folders, identity, sealed, trust
+from royalelearn.paths import Where, expanded
+from royalelearn.run import folders, identity, outputs, sealed, trust, validity
+from royalelearn.run.migrations import FORMAT
 from royalelearn.run.provenance import Origin
-from royalelearn.state import Learner, State
+from royalelearn.state import State
 
 __all__ = [
     "Manifest",
@@ -25,7 +28,6 @@ __all__ = [
     "load",
     "open_checkpoint",
     "save",
-    "senseless",
     "typed",
 ]
 
@@ -50,6 +52,8 @@ class Opened(NamedTuple):
     manifest: Manifest
     afresh: tuple[str, ...]
     """The parts that were missing, and start again."""
+    new_keys: tuple[str, ...]
+    """The settings that it is older than, which have their defaults."""
 
 
 def contents(
@@ -67,13 +71,28 @@ def contents(
     return sealed.contents(state, "checkpoint", fields)
 
 
-def save(state: State, folder: folders.Where) -> None:
-    """Write `state` as a checkpoint. An earlier checkpoint in that folder is replaced."""
-    folders.refuse_foreign(Path(folder))
-    sealed.overwrite(Path(folder), contents(state, Runtime(), Origin()))
+def save(state: State, folder: Where) -> None:
+    """Write `state` as a checkpoint.
+
+    An earlier checkpoint of this run in that folder is replaced. Any other is moved aside, with a
+    warning that says where to.
+    """
+    refuse_if(validity.problems(state), "This state could not be loaded again, so it is not saved")
+    stored = contents(state, Runtime(), Origin())
+    ours = msgspec.json.decode(stored[sealed.MANIFEST])
+
+    def follows(theirs: dict[str, Any]) -> bool:
+        same_run = all(theirs.get(name) == ours[name] for name in ("run_id", "config"))
+        return same_run and theirs.get("iteration") in range(ours["iteration"] + 1)
+
+    if aside := outputs.write_tree(expanded(folder), "checkpoint", stored, follows):
+        warn(
+            f"{folder} held another run's checkpoint or a later one. It is now in {aside}",
+            stacklevel=2,
+        )
 
 
-def load(folder: folders.Where, imports: Collection[str] = ()) -> State:
+def load(folder: Where, imports: Collection[str] = ()) -> State:
     """The state of a checkpoint, or of a run's newest. `imports` names the modules it may use."""
     return open_checkpoint(folders.locate(folder), imports).state
 
@@ -92,72 +111,60 @@ def open_checkpoint(folder: Path, imports: Collection[str], strict: bool = True)
     if fields.get("kind") != "checkpoint":
         raise Refusal(f"{folder} holds a bot, not a checkpoint. Open it with load_bot.")
     manifest, source = typed(fields, Manifest, folder / sealed.MANIFEST), folder / sealed.TREE
-    kinds = {field.name: field.type for field in structs.fields(State)}
+    kinds = tree.field_types(State)
     refuse_if(
         sorted(set(plain) - set(kinds)), f"{source} has fields that this royalelearn does not know"
     )
-    parts, missing = {}, list(_missing(plain, State, ""))
-    for name in kinds.keys() - {path.split(".")[0] for path in missing}:
-        parts[name] = typed(plain[name], kinds[name], f"{source}, in {name},")
-    if strict or not {"config", "layout", "counters"} <= set(parts):
-        way_on = (
-            "With checkpoint.strict_load = false such a part starts afresh, unless it is the "
-            "config, the layout or the counters."
-        )
-        refuse_if(missing, f"{source} lacks parts of the state", way_on)
-    parts["config"] = keys.check(parts["config"])
-    trust.refuse_unnamed(parts["config"], imports, folder)
-    with senseless(source):
-        fresh = init(parts["config"], parts["layout"])
-    if problems := _learner_misfits(parts.get("learner", fresh.learner), fresh.learner):
-        if strict:
-            refuse_if(problems, f"{source} lacks parts of the learner, or they do not fit")
-        del parts["learner"]
-    state = structs.replace(fresh, **parts)
-    trust.refuse_unnamed(state, imports, folder)
-    return Opened(state, manifest, tuple(name for name in kinds if name not in parts))
+    absent = dict(_absent(plain, State, ""))
+    is_older = manifest.format_version < FORMAT
+    missing = [
+        path for path, why in absent.items() if why == "lost" or (why == "new" and not is_older)
+    ]
+    lacking = {path.split(".")[0] for path in missing}
+    if lacking & {"config", "layout", "counters"}:
+        refuse_if(missing, f"{source} lacks parts of the state that cannot start afresh")
+    way_on = f"To start such a part afresh, add {advice.setting('checkpoint.strict_load', False)}"
+    refuse_if(missing if strict else (), f"{source} lacks parts of the state", way_on)
+    parts = {
+        name: typed(plain[name], kinds[name], f"{source}, in {name},")
+        for name in plain.keys() - lacking
+    }
+    config = parts["config"] = keys.check(parts["config"], source)
+    trust.refuse_unnamed(parts, imports, folder)
+    if not strict and "learner" in parts:
+        live = Actor(net=config.net, frame_stack=config.obs.frame_stack, weights=tree.FrozenMap())
+        if any(validity.learner_problems(parts["learner"], live, parts["layout"])):
+            lacking.add("learner")
+            del parts["learner"]
+    state = structs.replace(init(config, parts["layout"]), **parts) if lacking else State(**parts)
+    refuse_if(validity.problems(state), f"{source} holds a state that is not whole")
+    new_keys = (path.removeprefix("config.") for path in absent if path.startswith("config."))
+    return Opened(state, manifest, tuple(sorted(lacking)), tuple(new_keys))
 
 
-def _missing(plain: Any, kind: Any, prefix: str) -> Iterator[str]:
-    """A default must not stand in unnoticed for a field that was lost."""
+def _absent(plain: Any, kind: Any, prefix: str) -> Iterator[tuple[str, str]]:
+    """Each absent field: a "setting" or a "new" one if it has a default, and otherwise "lost"."""
     if get_origin(kind) is tree.FrozenMap and isinstance(plain, Mapping):
         for name, item in plain.items():
-            yield from _missing(item, get_args(kind)[0], f"{prefix}{name}.")
-        return
-    for option in (kind, *get_args(kind)):
-        if isinstance(option, type) and issubclass(option, Struct) and isinstance(plain, Mapping):
-            config = option.__struct_config__
-            if config.tag_field and plain.get(config.tag_field) != config.tag:
-                continue
-            for field in structs.fields(option):
-                if field.name in plain:
-                    yield from _missing(plain[field.name], field.type, f"{prefix}{field.name}.")
-                else:
-                    yield prefix + field.name
-    if get_origin(kind) is tuple and isinstance(plain, list) and get_args(kind)[-1] is ...:
+            yield from _absent(item, get_args(kind)[0], f"{prefix}{name}.")
+    elif get_origin(kind) is tuple and isinstance(plain, list) and get_args(kind)[-1] is ...:
         for at, item in enumerate(plain):
-            yield from _missing(item, get_args(kind)[0], f"{prefix}{at}.")
+            if isinstance(item, Mapping):
+                yield from _absent(item, get_args(kind)[0], f"{prefix}{at}.")
+    elif isinstance(plain, Mapping):
+        for option in (kind, *get_args(kind)):
+            if isinstance(option, type) and issubclass(option, Struct):
+                yield from _absent_fields(plain, option, prefix)
 
 
-def _learner_misfits(learner: Learner, fresh: Learner) -> list[str]:
-    held = {
-        "weights": learner.weights,
-        "adam.mean": learner.adam.mean,
-        "adam.square": learner.adam.square,
-    }
-    return [
-        f"learner.{name}.{problem}"
-        for name, arrays in held.items()
-        for problem in misfits(arrays, fresh.weights)
-    ]
-
-
-@contextmanager
-def senseless(source: Path) -> Iterator[None]:
-    """For the first use of stored values that have the right types but may not go together."""
-    try:
-        yield
-    except Refusal:
-        raise
-    except (LookupError, ValueError, TypeError, ArithmeticError, RuntimeError) as error:
-        raise Refusal(f"{source} describes a network that cannot be built: {error!r}") from error
+def _absent_fields(plain: Mapping[str, Any], kind: Any, prefix: str) -> Iterator[tuple[str, str]]:
+    config = kind.__struct_config__
+    if config.tag_field and plain.get(config.tag_field) != config.tag:
+        return
+    for name, field_type in tree.field_types(kind).items():
+        if name in plain:
+            yield from _absent(plain[name], field_type, f"{prefix}{name}.")
+        elif next(field.required for field in structs.fields(kind) if field.name == name):
+            yield prefix + name, "lost"
+        else:
+            yield prefix + name, "setting" if kind.__module__ == Experiment.__module__ else "new"

@@ -1,44 +1,41 @@
-"""Commands that we print for users to run."""
+"""The command that goes on with a run."""
 
-import json
-import os
-import re
-import shlex
-import sys
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from royalelearn.config import settings
+from royalelearn import advice
 from royalelearn.config.runtime import Config, Runtime
 from royalelearn.run import trust
+from royalelearn.run.opened import Run
 from royalelearn.state import State
 
-__all__ = ["line", "resume"]
+__all__ = ["go_on", "resume"]
 
 
-def _quoted(word: str) -> str:
-    if sys.platform != "win32":
-        return shlex.quote(word)
-    if re.fullmatch(r"[\w./\\:=-]+", word):
-        return word
-    # Double quotes suit both shells, but PowerShell expands these inside them, and cmd does "%".
-    return "'" + word.replace("'", "''") + "'" if re.search('[$`"%]', word) else f'"{word}"'
-
-
-def line(*words: object) -> str:
-    """A command of ours, in the form that this process was started by."""
-    program = os.environ.get("ROYALELEARN_COMMAND", "royalelearn")
-    return " ".join([program, *(_quoted(str(word)) for word in words)])
-
-
-def resume(run: Path, state: State, runtime: Runtime, *more: str) -> str:
-    """The command that continues a run, with all that the run's files cannot vouch for."""
+def resume(
+    run: Path, state: State, runtime: Runtime, changes: Mapping[str, Any], *flags: str
+) -> str:
+    """With `changes`, and all that the run's own files cannot vouch for."""
     words = ["resume", "--run", str(run)]
     words += [word for module in trust.modules(state) for word in ("--import", module)]
     words += [word for file in state.config.named_files for word in ("--file", file.path)]
-    now, usual = settings(Config(runtime=runtime)), settings(Config())
-    for key in trust.OUTWARD_KEYS:
-        if now[key] != usual[key]:
-            words += ["--set", f"{key}={json.dumps(now[key])}"]
+    values = trust.outward(Config(runtime=runtime)) | dict(changes)
     if 0 < runtime.timestep_limit <= state.counters.timesteps:
-        words += ["--set", "timestep_limit=0"]
-    return line(*words, *more)
+        values["timestep_limit"] = 0
+    for key, value in values.items():
+        if key not in ("runs_dir", "run_name", "checkpoint.strict_load"):
+            words += advice.setting_words(key, value)
+    return advice.command(*words, *flags)
+
+
+def go_on(run: Run, changes: Mapping[str, Any] | None = None) -> str:
+    """For an open run. What this process was told and has not saved yet is said again."""
+    unsaved = run.unsaved
+    return resume(
+        run.folder.path,
+        run.state,
+        run.runtime,
+        {**unsaved.settings, **(changes or {})},
+        *unsaved.flags,
+    )

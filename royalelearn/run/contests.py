@@ -1,5 +1,6 @@
 """Games outside a run: `eval`, `play` and playing a gate again. None of it writes to a run."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from math import ceil
 from pathlib import Path
@@ -8,26 +9,32 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from royalelearn.batch import MATCH_TEMPERATURE, SCRIPTED, Episode, Plan
-from royalelearn.config import Config, Experiment, override
+from royalelearn.batch import MATCH_TEMPERATURE, SCRIPTED, Actor, Episode, Plan
+from royalelearn.config import Config, Experiment, keys, override
 from royalelearn.config.experiment import SCRIPTS
 from royalelearn.errors import Refusal, nearest, refuse_if
 from royalelearn.kernels import gate, ladder, sprt
 from royalelearn.kernels.rng import battle_seed
 from royalelearn.kernels.seating import Entry, both_seats, numbered, tables
 from royalelearn.layout import Layout
+from royalelearn.paths import expanded
 from royalelearn.rollout import envs, probe
 from royalelearn.rollout.bot import checked_temperature
 from royalelearn.rollout.collect import collect
 from royalelearn.rollout.recipe import for_playing
-from royalelearn.run import bots, checkpoint, folders, logs, trust
-from royalelearn.state import Decision, Gate, SavedBot, Snapshot
-from royalelearn.tree import FrozenMap
+from royalelearn.run import bots, checkpoint, folders, logs, past, trust
+from royalelearn.state import Decision, Gate, Pair, SavedBot, Snapshot, State
+from royalelearn.tree import FrozenMap, with_value
 
-__all__ = ["Score", "Venue", "evaluate", "play", "recorded", "replay_gate", "venue"]
+__all__ = ["Score", "Venue", "evaluate", "play", "player", "recorded", "replay_gate", "venue"]
 
 _TABLE_SIZE = 10
 """Fixed, so that a result does not depend on the number of workers."""
+_READ = (
+    *("env.", "rollout.max_decisions", "rollout.workers", "rollout.executor"),
+    *("rollout.ray_address", "rollout.hang_seconds"),
+)
+"""The keys that a match reads."""
 
 
 class Venue(NamedTuple):
@@ -35,10 +42,10 @@ class Venue(NamedTuple):
 
     config: Config
     layout: Layout
-    bots: Mapping[str, SavedBot]
+    actors: Mapping[str, Actor]
 
     def make_env(self) -> Any:
-        return envs.make_env(self.config.experiment.env, None, self.layout.cards)
+        return envs.make_env(self.config.experiment.env, None, self.layout)
 
 
 class Score(NamedTuple):
@@ -53,41 +60,60 @@ class Score(NamedTuple):
     as_red: float
 
 
+def player(text: str) -> str:
+    """A player as typed, with `scripted:` put before a script's bare name."""
+    if text in SCRIPTS and not any(expanded(text).glob("*.json")):
+        return SCRIPTED + text
+    script = text.removeprefix(SCRIPTED)
+    is_script = text.startswith(SCRIPTED) or (text.isidentifier() and not expanded(text).exists())
+    if is_script and script not in SCRIPTS and ":" not in script:
+        raise Refusal(f"There is no folder or script {script!r}{nearest(script, SCRIPTS)}")
+    return text
+
+
 def venue(
     players: Sequence[str], changes: Mapping[str, Any], imports: Collection[str] = ()
 ) -> Venue:
     """Each player is a folder or `scripted:NAME`. The env is the first bot's, with `changes`."""
-    for script in (name.removeprefix(SCRIPTED) for name in players if name.startswith(SCRIPTED)):
-        if script not in SCRIPTS and ":" not in script:
-            raise Refusal(f"There is no script {script!r}{nearest(script, SCRIPTS)}")
-    return _venue(
-        {n: bots.read_bot(n, imports) for n in players if not n.startswith(SCRIPTED)}, changes
+    refuse_if(
+        (
+            key
+            for key in keys.dotted(changes)
+            if key in keys.settings(Config()) and (not key.startswith(_READ) or "reward" in key)
+        ),
+        "A match does not read these settings",
     )
-
-
-def _venue(saved: Mapping[str, SavedBot], changes: Mapping[str, Any]) -> Venue:
+    saved = {n: bots.read_bot(n, imports) for n in players if not n.startswith(SCRIPTED)}
     first = next(iter(saved.values()), None)
-    config = override(
-        Config(experiment=Experiment(env=for_playing(first.env))) if first else Config(), changes
+    config = Config(experiment=Experiment(env=for_playing(first.env))) if first else Config()
+    return _venue(saved, override(config, changes))
+
+
+def _venue(saved: Mapping[str, SavedBot], config: Config, adds_buttons: bool = True) -> Venue:
+    like = max((bot.layout for bot in saved.values()), key=lambda a: a.actions.size, default=None)
+    env = envs.make_env(
+        config.experiment.env, None, like, adds_buttons=adds_buttons, engine=envs.spare_engine()
     )
-    layout = probe.describe(
-        envs.make_env(config.experiment.env, None, first.layout.cards if first else ())
-    )
+    layout = probe.describe(env)
     for name, bot in saved.items():
         bots.refuse_other_layout(bot.layout, layout, f"{name} cannot play in this env")
-    return Venue(
-        config, replace(layout, card_facts=first.layout.card_facts) if first else layout, saved
-    )
+    actors = {name: replace(bot.actor, layout=bot.layout) for name, bot in saved.items()}
+    return Venue(config, layout, actors)
+
+
+def _config_at(run: Path, state: State, iteration: int, imports: Collection[str]) -> Config:
+    config = past.config_at(run, state, iteration, imports)
+    return with_value(config, "experiment.env", for_playing(config.experiment.env))
 
 
 def recorded(run: Path, ordinal: int, imports: Collection[str]) -> tuple[Venue, Episode]:
     """One battle from a run's log, and the env that it was played in."""
     state, source = checkpoint.load(run, imports), run / logs.EPISODES
-    for _, row in logs.backwards(source):
-        if isinstance(row.get("battle"), dict) and row["battle"].get("ordinal") == ordinal:
-            config = Config(experiment=Experiment(env=for_playing(state.config.env)))
-            return Venue(config, state.layout, {}), logs.episode(row, source)
-    raise Refusal(f"{source} has no battle {ordinal}. The run has played {state.counters.battles}.")
+    if (row := logs.battle(source, ordinal)) is None:
+        played = state.counters.battles
+        raise Refusal(f"{source} has no battle {ordinal}. The run has played {played}.")
+    config = _config_at(run, state, row["iteration"], imports)
+    return Venue(config, state.layout, {}), logs.episode(row, source)
 
 
 def play(
@@ -98,11 +124,10 @@ def play(
         iteration=0,
         env=place.config.experiment.env,
         layout=place.layout,
-        actors=FrozenMap({name: bot.actor for name, bot in place.bots.items()}),
+        actors=FrozenMap(place.actors),
         tables=tables(numbered(games), _TABLE_SIZE),
         gamma=1.0,
         max_decisions=place.config.experiment.rollout.max_decisions,
-        keeps_forced=any(bot.stacks_forced for bot in place.bots.values()),
         temperature=checked_temperature(temperature),
     )
     return collect(plan, place.config.runtime).episodes
@@ -148,13 +173,21 @@ def replay_gate(
     saved = {
         name: bots.read_bot(run / folders.SNAPSHOTS / digests[name], imports) for name in frozen
     }
-    place = _venue(saved, {**changes, "rollout.max_decisions": state.config.rollout.max_decisions})
-    games = [
-        entry
-        for pair in written.pairs
-        for entry in both_seats("gate", pair.seed, written.candidate, pair.opponent)
-    ]
-    pairs = ladder.pairs(play(place, games, temperature=1)) if games else ()
+    # A gate can last through a change of settings, so each pair is played under those it had.
+    played_at = {
+        (tuple(row.get("players", ())), row.get("seed")): row["iteration"]
+        for _, row in reversed(list(logs.backwards(run / logs.GAMES)))
+        if row["iteration"] <= written.iteration
+    }
+    groups: dict[Experiment, list[Entry]] = defaultdict(list)
+    for pair in written.pairs:
+        at = played_at.get(((written.candidate, pair.opponent), pair.seed), written.iteration)
+        games = both_seats("gate", pair.seed, written.candidate, pair.opponent)
+        groups[_config_at(run, state, at, imports).experiment] += games
+    pairs: tuple[Pair, ...] = ()
+    for experiment, games in groups.items():
+        place = _venue(saved, override(Config(experiment=experiment), changes), adds_buttons=False)
+        pairs += ladder.pairs(play(place, games, temperature=1))
     actor = saved[written.candidate].actor
     snapshot = Snapshot(name=written.candidate, env_steps=0, digest=written.digest, actor=actor)
     again = Gate(candidate=snapshot, terms=written.terms, pairs=pairs)

@@ -1,42 +1,64 @@
-"""Requests from outside a run: letters in its `control` file, Ctrl-C and SIGTERM."""
+"""Requests from outside a run: letters in its `control` file, signals, and a closed terminal."""
 
+import ctypes
 import re
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 __all__ = ["Abandoned", "Control"]
 
+_SIGNALS = "SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK"
+_CONSOLE_CLOSES = 2, 5, 6
+"""Windows' CTRL_CLOSE_EVENT, CTRL_LOGOFF_EVENT and CTRL_SHUTDOWN_EVENT."""
+
 
 class Abandoned(KeyboardInterrupt):
-    """A second Ctrl-C: give up the iteration in progress."""
+    """A second Ctrl-C, or a terminal that has gone: give up the iteration in progress."""
 
 
 class Control(AbstractContextManager["Control"]):
     """Holds the signal handlers while it is entered, if this is the thread that may."""
 
-    def __init__(self, run: Path, say: Callable[[str], None]) -> None:
-        self.path, self.say = run / "control", say
+    def __init__(self, run: Path, say: Callable[[str], None], save: Callable[[], None]) -> None:
+        self.path, self.say, self.save = run / "control", say, save
         self.stop = self.paused = self._may_abandon = False
-        self._handlers: dict[int, Any] = {}
+        self._undo = ExitStack()
 
     def __enter__(self) -> "Control":
         self._empty()  # a letter from before this process was not meant for it
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self._handlers[number] = signal.signal(number, self._on_signal)
+            for name in _SIGNALS:
+                number = getattr(signal, name, None)
+                # Under nohup the run is meant to outlive its terminal.
+                if number and (name, signal.getsignal(number)) != ("SIGHUP", signal.SIG_IGN):
+                    before = signal.signal(number, self._on_signal)
+                    self._undo.callback(
+                        signal.signal, number, signal.SIG_DFL if before is None else before
+                    )
+        if sys.platform == "win32":
+            handler = ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_uint)(self.on_console_event)
+            ctypes.windll.kernel32.SetConsoleCtrlHandler(handler, True)
+            self._undo.callback(ctypes.windll.kernel32.SetConsoleCtrlHandler, handler, False)
         return self
 
     def __exit__(self, *_: object) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        self._undo.close()
+
+    def on_console_event(self, event: int) -> bool:
+        """Windows calls this on a new thread, and when a console closes ends the process next."""
+        if event in _CONSOLE_CLOSES:
+            self.stop = True
+            self.save()
+        return event in _CONSOLE_CLOSES
 
     def _on_signal(self, number: int, _frame: object) -> None:
-        again, self.stop = self.stop and number == signal.SIGINT, True
-        if again and self._may_abandon:
+        name = signal.Signals(number).name
+        at_once, self.stop = name == "SIGHUP" or (self.stop and name == "SIGINT"), True
+        if at_once and self._may_abandon:
             self._may_abandon = False
             raise Abandoned
         if self._may_abandon:  # so nothing else is printing

@@ -17,6 +17,7 @@ from royalelearn.difference import diff
 from royalelearn.errors import Refusal, refuse_if
 from royalelearn.kernels.plan import plan
 from royalelearn.kernels.step import step
+from royalelearn.paths import expanded
 from royalelearn.rollout import checks, envs
 from royalelearn.rollout.collect import collect
 from royalelearn.run import create, devices, logs
@@ -30,7 +31,7 @@ _ROW_COPIES = 4
 
 
 def own_folder(runs_dir: str, name: str) -> Path:
-    folder = Path(runs_dir).expanduser() / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    folder = expanded(runs_dir) / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     if folder.exists():
         time.sleep(1)
         return own_folder(runs_dir, name)
@@ -42,7 +43,7 @@ def doctor(config: Config, imports: Sequence[str]) -> Iterator[str]:
     state, runtime = create.init(config, imports), config.runtime
     layout, shape = state.layout, geometry(replace(config, experiment=state.config))
     yield f"env: {layout.engine}, {layout.actions.size} actions, and battles are repeatable"
-    env = envs.make_env(state.config.env, runtime.code.build_env)
+    env = envs.make_env(state.config.env, runtime.code.build_env, layout)
     refuse_if(islice(checks.mask_problems(env), 10), "The masks do not agree with the engine")
     yield "masks: they agree with the engine along one battle"
     device, why_not = devices.choose(runtime)

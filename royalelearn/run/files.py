@@ -4,8 +4,9 @@ import json
 import os
 import shutil
 import sys
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ __all__ = [
 
 PARTIAL = ".partial"
 MAX_TEXT_BYTES = 64 * 2**20
+_RETRY_SECONDS = 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2
 
 
 def partial(path: Path) -> Path:
@@ -59,16 +61,27 @@ def sync(path: Path) -> None:
 
 
 def move(source: Path, target: Path) -> None:
+    """Rename. Windows denies that for as long as a virus scanner has the file open."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    source.replace(target)
+    for pause in _RETRY_SECONDS:
+        with suppress(PermissionError):
+            source.replace(target)
+            break
+        time.sleep(pause)
+    else:
+        source.replace(target)
     sync(target.parent)
 
 
 def replace(path: Path, data: bytes) -> None:
     """Give `path` new contents, all at once."""
-    partial(path).write_bytes(data)
-    sync(partial(path))
-    move(partial(path), path)
+    try:
+        partial(path).write_bytes(data)
+        sync(partial(path))
+        move(partial(path), path)
+    except OSError:
+        partial(path).unlink(missing_ok=True)
+        raise
 
 
 def write_folder(folder: Path, contents: Mapping[str, bytes]) -> None:

@@ -1,7 +1,7 @@
 """A run folder, held by one process: what is written into it, and in what order."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from royalelearn.batch import Batch
 from royalelearn.config import keys
 from royalelearn.config.runtime import Config, Runtime
 from royalelearn.errors import Refusal
-from royalelearn.run import bots, checkpoint, files, folders, identity, logs, sealed
+from royalelearn.run import bots, checkpoint, edits, files, folders, identity, logs, sealed
 from royalelearn.run.provenance import Origin
 from royalelearn.run.store import FolderStore
 from royalelearn.state import State
@@ -26,9 +26,12 @@ class RunFolder(AbstractContextManager["RunFolder"]):
         self.path, self.housekeeping_failures = path, 0
         self._lock = FileLock(path / "lock", timeout=0)
         self._archived: set[str] = set()
+        self.shown: dict[str, Any] = {}
+        """The settings of `config.json`, apart from edits made since this process read it."""
 
     def __enter__(self) -> "RunFolder":
         folders.refuse_foreign(self.path)
+        folders.refuse_others_files(self.path)
         folders.refuse_links(self.path)
         with files.writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
@@ -79,21 +82,36 @@ class RunFolder(AbstractContextManager["RunFolder"]):
 
     def save(self, state: State, runtime: Runtime, origin: Origin, rotates: bool = False) -> None:
         """All that the checkpoint relies on is on the disk before the checkpoint is."""
-        config = keys.nested(Config(experiment=state.config, runtime=runtime))
+        self.note("identity.json", {"run_id": identity.run_id(state), **identity.identity(state)})
         self.archive(state)
         with files.writing(self.path):
             for log in filter(Path.exists, (self.path / name for name in (*logs.ALL, "ladder"))):
                 files.sync(log)
-            self.note("config.json", config)
-            self.note(
-                "identity.json", {"run_id": identity.run_id(state), **identity.identity(state)}
-            )
+            self.show(keys.settings(Config(experiment=state.config, runtime=runtime)))
             files.sync(self.path)
             store, name = runtime.code.store or FolderStore(), f"{state.counters.env_steps:012d}"
             contents = checkpoint.contents(state, runtime, origin, rotates)
             self.housekeeping_failures += store.put(
                 self.path, name, contents, runtime.checkpoint.keep
             )
+
+    def show(self, values: dict[str, Any]) -> None:
+        """Bring `config.json` up to date. Edits made to it meanwhile stay, for the next resume."""
+        with suppress(Refusal):  # it is half way through an edit
+            edited = edits.between(self.shown, edits.on_disk(self.path)) if self.shown else {}
+            edits.write(self.path, values | edited)
+            self.shown = values
+
+    def keep_for_good(self, start: Path) -> Path:
+        """Copy a checkpoint to where nothing prunes it."""
+        fields, stored = sealed.verify(start)
+        name = f"{fields['cumulative_env_steps']:012d}-{fields['state_digest'][:8]}"
+        folder = self.path / folders.BEFORE_CHANGE / name
+        with files.writing(self.path):
+            if not folder.exists():
+                manifest = files.read(start / sealed.MANIFEST)
+                files.write_folder(folder, stored | {sealed.MANIFEST: manifest})
+        return folder
 
     def note(self, name: str, value: Mapping[str, Any]) -> None:
         """Keep a JSON file that is for people to read."""
@@ -102,16 +120,22 @@ class RunFolder(AbstractContextManager["RunFolder"]):
             if not path.is_file() or path.stat().st_size != len(data) or path.read_bytes() != data:
                 files.replace(path, data)
 
-    def wind_back(self, start: Path, iteration: int) -> Path | None:
-        """Set aside all that came after the checkpoint `start`, and say where if there was any."""
+    def wind_back(self, start: Path, iteration: int, values: dict[str, Any]) -> Path | None:
+        """Set aside all that came after the checkpoint `start`, and say where if there was any.
+
+        `values` are its settings, with any edits to `config.json`.
+        """
         asides = (self.path / "set-aside" / f"{n:04d}" for n in count(1))
         aside = next(path for path in asides if not path.exists())
         with files.writing(self.path):
+            if edits.between(values, edits.on_disk(self.path)):  # or they would pass for edits
+                files.move(self.path / edits.NAME, aside / edits.NAME)
             # The newest first and the logs last, so that a kill leaves a checkpoint with its rows.
             for later in reversed(folders.checkpoints(self.path)):
                 if later.name > start.name:
                     files.move(later, aside / folders.CHECKPOINTS / later.name)
             for name in logs.ALL:
                 logs.wind_back(self.path / name, iteration, aside / name)
+            self.show(values)
             self.housekeeping_failures += FolderStore().tidy(self.path)
         return aside if aside.exists() else None

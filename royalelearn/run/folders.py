@@ -1,26 +1,33 @@
 """Finding one's way in a run folder."""
 
 import re
+from contextlib import suppress
 from itertools import chain
-from os import PathLike
 from pathlib import Path
 
 from royalelearn.errors import Refusal
-from royalelearn.run import sealed
+from royalelearn.paths import Where, expanded
+from royalelearn.run import files, sealed
 
 __all__ = [
+    "ARCHIVES",
     "CHECKPOINTS",
-    "Where",
     "checkpoints",
+    "is_run",
     "locate",
     "refuse_foreign",
     "refuse_links",
+    "refuse_others_files",
     "run_of",
 ]
 
-type Where = str | PathLike[str]
+CHECKPOINTS, SNAPSHOTS, BEFORE_CHANGE = ARCHIVES = "checkpoints", "snapshots", "before-change"
 
-CHECKPOINTS, SNAPSHOTS = "checkpoints", "snapshots"
+_OUR_FILES = (
+    *("config.json", "identity.json", "drift.json", "control", "lock", "wandb-id"),
+    *("metrics.jsonl", "episodes.jsonl", "alarms.jsonl", "changes.jsonl"),
+    *("ladder/games.jsonl", "ladder/decisions.jsonl", "checkpoints/index.json"),
+)
 
 _OF_0_5 = ("policy.json", "environment.json", "actor_critic", "ladder/eval_seeds.json")
 """Names that royalelearn 0.5's runs, checkpoints and bots have, and ours never do."""
@@ -37,7 +44,7 @@ def checkpoints(run: Path) -> list[Path]:
 
 def locate(where: Where) -> Path:
     """The folder itself if it holds a tree, and a run's newest checkpoint if it is a run."""
-    folder = Path(where)
+    folder = expanded(where)
     refuse_foreign(folder)
     if any((folder / name).exists() for name in (sealed.MANIFEST, sealed.TREE)):
         return folder
@@ -53,13 +60,33 @@ def locate(where: Where) -> Path:
     )
 
 
+def is_run(folder: Path) -> bool:
+    """By what its files say, since any project may have a `config.json`."""
+    marks = {"identity.json": b'"master_seed"', "checkpoints/index.json": b'"state_digest"'}
+    for name, mark in marks.items():
+        with suppress(Refusal):
+            text = files.read(folder / name)
+            if mark in text and (b'"run_id"' in text or b'"rotates"' in text):
+                return True
+    return False
+
+
+def refuse_others_files(folder: Path) -> None:
+    """A folder can become a run only if that would overwrite and prune nothing."""
+    if is_run(folder):
+        return
+    paths = [folder / name for name in _OUR_FILES]
+    taken = [path for path in paths if path.exists() and (path.is_dir() or path.stat().st_size)]
+    for path in taken + checkpoints(folder):
+        raise Refusal(
+            f"{folder} is not a run, and a run there would overwrite {path}. Name a new folder."
+        )
+
+
 def run_of(checkpoint: Path) -> Path | None:
     """The run that a checkpoint belongs to, unless it was copied out on its own."""
     run = checkpoint.absolute().parent.parent
-    is_run = any(
-        (run / name).exists() for name in ("config.json", "identity.json", "metrics.jsonl")
-    )
-    if is_run and checkpoint.absolute() in checkpoints(run):
+    if is_run(run) and checkpoint.absolute() in checkpoints(run):
         return checkpoint.parent.parent if checkpoint.parent.name == CHECKPOINTS else run
     return None
 

@@ -5,11 +5,12 @@ from itertools import islice
 from math import isfinite
 from pathlib import Path
 
+from royalelearn import advice
 from royalelearn.batch import Batch
 from royalelearn.errors import Refusal
 from royalelearn.kernels.alarms import ALARMS, NON_FINITE
 from royalelearn.rollout import envs, replay
-from royalelearn.run import commands, files, logs
+from royalelearn.run import commands, files, logs, outputs
 from royalelearn.run.opened import Run
 from royalelearn.state import State
 
@@ -34,9 +35,9 @@ def announce(run: Run, iteration: int, names: Iterable[str], metrics: Mapping[st
 def way_past(run: Run) -> str:
     """What fails once fails on every resume, unless that iteration is dealt other battles."""
     reseeded = [*run.state.config.rollout.reseed_iterations, run.state.counters.iteration + 1]
-    setting = f"rollout.reseed_iterations=[{','.join(map(str, reseeded))}]"
-    command = commands.resume(run.folder.path, run.state, run.runtime, "--set", setting)
-    return f"A resume would play the same battles. To deal others, on record:\n  {command}"
+    changes = {"rollout.reseed_iterations": reseeded}
+    way_on = advice.option(commands.go_on(run, changes), advice.setting(*changes.popitem()))
+    return f"A resume would play the same battles. To deal others, on record:\n  {way_on}"
 
 
 def halt(run: Run, failed: State, batch: Batch) -> Refusal:
@@ -52,8 +53,8 @@ def halt(run: Run, failed: State, batch: Batch) -> Refusal:
         _replay_likeliest_culprit(run, batch, bundle / "replay.html")
     message = f"Halted on {', '.join(halting)}. The evidence is in {bundle}\n{way_past(run)}"
     if NON_FINITE not in halting:
-        ignored = ",".join([*failed.config.alarms.ignore, *halting])
-        message += f"\nOr go on regardless, with --set alarms.ignore=[{ignored}]"
+        ignored = advice.setting("alarms.ignore", [*failed.config.alarms.ignore, *halting])
+        message += f"\nOr go on regardless, with {ignored}"
     return Refusal(message)
 
 
@@ -65,8 +66,9 @@ def _replay_likeliest_culprit(run: Run, batch: Batch, page: Path) -> None:
             sum(s.illegal for s in e.sides),
         ],
     )
-    env = envs.make_env(run.state.config.env, run.runtime.code.build_env, run.state.layout.cards)
+    env = envs.make_env(run.state.config.env, run.runtime.code.build_env, run.state.layout)
     try:
-        replay.write(replay.record(env, episode), page, f"Battle {episode.battle.ordinal}")
+        title = f"Battle {episode.battle.ordinal}"
+        outputs.write_page(page, *replay.page_and_trace(replay.record(env, episode), title))
     except Refusal as error:
         run.observer.say(str(error))

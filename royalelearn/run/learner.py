@@ -1,18 +1,21 @@
 """`Learner`: the training loop behind one object, as royalegym's quickstart uses it."""
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from math import ceil
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from royalelearn.config import Code, Config, geometry, override, sizing
+from royalelearn import advice
+from royalelearn.config import Code, Config, Runtime, geometry, keys, override, sizing
 from royalelearn.config.experiment import SCRIPTS
 from royalelearn.config.profiles import PROFILES
 from royalelearn.errors import Refusal, nearest, refuse_if
+from royalelearn.paths import Where, expanded
 from royalelearn.rollout.bot import Bot
-from royalelearn.run import bots, checkpoint, folders, trust
+from royalelearn.run import bots, checkpoint, create, folders, sealed, trust
 from royalelearn.run.console import Screen
 from royalelearn.run.resume import Consent, resume
 from royalelearn.run.start import start
@@ -28,6 +31,7 @@ class Learner:
     `settings` takes any other config key. docs/learner.md lists what each keyword sets.
     """
 
+    @advice.speaking_to("learner")
     def __init__(
         self,
         build_env: Callable[[], Any],
@@ -37,7 +41,7 @@ class Learner:
         device: str | None = None,
         threads: int | None = None,
         seed: int | None = None,
-        save_dir: folders.Where = "runs/royalelearn",
+        save_dir: Where = "runs/royalelearn",
         resume: bool = True,
         timestep_limit: int | None = None,
         checkpoint_every: int | None = None,
@@ -70,11 +74,13 @@ class Learner:
         if not callable(build_env):
             raise Refusal("Learner takes a function that builds an env, not an env itself.")
         is_residual = trunk_channels is not None or trunk_blocks is not None
-        if is_residual and policy_lr is None:
+        given = keys.dotted(settings or {})
+        create.refuse_env_keys(given)
+        refuse_if(given.keys() & {"run_name", "runs_dir"}, "save_dir names the folder, and not")
+        if is_residual and policy_lr is None and "ppo.learning_rate" not in given:
             policy_lr = PROFILES["laptop"]["ppo.learning_rate"]
         wanted = {
             "device": device,
-            "ppo.threads": threads,
             "rollout.workers": threads,
             "master_seed": seed,
             "timestep_limit": timestep_limit,
@@ -102,10 +108,17 @@ class Learner:
         }
         mix, opponents = _opposition(opponent)
         changes = {key: value for key, value in wanted.items() if value is not None} | mix
-        config = override(override(Config(), changes, "Learner's keywords"), settings or {})
-        changes |= _sizes(config, n_envs, steps_per_update, checkpoint_every)
-        self._changes = changes | dict(settings or {})
-        config = override(Config(), self._changes, "Learner's keywords")
+        config = override(Config(), changes | given, "Learner's keywords and settings")
+        sizes = _sizes(config, n_envs, steps_per_update, checkpoint_every)
+        self._changes = keys.dotted(changes) | sizes | given
+        self._derives_table = "rollout.table_size" in sizes.keys() - given.keys()
+        doubled = {key: value for key, value in wanted.items() if value and "entropy" not in key}
+        doubled |= {key: value for key, value in sizes.items() if key != "rollout.table_size"}
+        refuse_if(
+            (key for key, value in doubled.items() if given.get(key, value) != value),
+            "A keyword and `settings` give these different values",
+        )
+        config = override(Config(), self._changes, "Learner's keywords and settings")
         self._code = Code(build_env=build_env, opponents=opponents)
         self.config = replace(config, runtime=replace(config.runtime, code=self._code))
         # The script that holds `build_env` is edited between runs. What its env does is checked.
@@ -113,16 +126,15 @@ class Learner:
             imports=[*imports, *trust.modules(self.config.experiment)],
             dirty=True,
             drift=allow_identity_drift,
+            new_env=True,
         )
-        self.save_dir, self._may_resume, self._verbose = (
-            Path(save_dir).expanduser(),
-            resume,
-            verbose,
-        )
+        self.save_dir, self._may_resume, self._verbose = expanded(save_dir), resume, verbose
         self.state: State | None = None
         """The latest state, once `learn` has run."""
         folders.refuse_foreign(self.save_dir)
+        folders.refuse_others_files(self.save_dir)
 
+    @advice.speaking_to("learner")
     def learn(self, total_steps: int | None = None) -> "Learner":
         """Train until the run has `total_steps` timesteps in all, or until Ctrl-C."""
         from royalelearn.run import loop
@@ -132,7 +144,9 @@ class Learner:
             raise Refusal(f"{self.save_dir} holds a run. Pass resume=True, or another save_dir.")
         with Screen(self._verbose) as screen:
             if saved:
-                opening = resume(self.save_dir, self._changes, screen, self._consent, self._code)
+                opening = resume(
+                    self.save_dir, self._on_resume(), screen, self._consent, self._code
+                )
             else:
                 opening = start(self.config, screen, self._consent.imports, self.save_dir)
             with opening as run:
@@ -146,25 +160,38 @@ class Learner:
                     loop.train(run, loop.Limits(timesteps=min(limits, default=None)))
                 finally:
                     self.state = run.state
-                screen.say(
-                    f"Saved at {run.state.counters.timesteps:,} timesteps. Run this again to go on."
-                )
+                done = run.state.counters.timesteps
+                way_on = "Run this again to go on."
+                if reached := [limit for limit in limits if limit <= done]:
+                    name = "total_steps" if reached[0] == total_steps else "timestep_limit"
+                    way_on = f"That reaches {name} = {reached[0]:,}. Raise it to go on."
+                screen.say(f"Saved at {done:,} timesteps. {way_on}")
         return self
 
-    def save(self, path: folders.Where) -> Path:
+    def _on_resume(self) -> dict[str, Any]:
+        """Tables are sized for the machine once, since their size changes a run's bytes."""
+        changes = dict(self._changes)
+        with suppress(Refusal):  # the resume will say what is wrong
+            stored = sealed.manifest(folders.locate(self.save_dir))["config"]
+            battles = keys.dotted(stored).get("rollout.battles")
+            if self._derives_table and battles == changes["rollout.battles"]:
+                del changes["rollout.table_size"]
+        return changes
+
+    @advice.speaking_to("learner")
+    def save(self, path: Where) -> Path:
         """Write the bot to a small folder that `load_policy` reads."""
         state = self.state or checkpoint.load(self.save_dir, self._consent.imports)
-        bots.export(bots.bot_of(state), Path(path))
-        return Path(path)
+        if note := bots.export(bots.bot_of(state), path):
+            Screen().say(note)
+        return expanded(path)
 
     @staticmethod
-    def load_policy(
-        path: folders.Where, greedy: bool = False, imports: Collection[str] = ()
-    ) -> Bot:
+    def load_policy(path: Where, greedy: bool = False, imports: Collection[str] = ()) -> Bot:
         return bots.load_bot(path, greedy=greedy, imports=imports)
 
     @staticmethod
-    def load_env(path: folders.Where, imports: Collection[str] = ()) -> Any:
+    def load_env(path: Where, imports: Collection[str] = ()) -> Any:
         """The env that a saved bot was trained in."""
         return bots.load_bot(path, imports=imports).make_env()
 
@@ -212,7 +239,7 @@ def _sizes(
         at_once = n_envs or 1
         wanted = (steps_per_update or 1) / (seats * geometry(config).cycles)
         sizes["rollout.battles"] = battles = at_once * ceil(wanted / at_once)
-        each = ceil((n_envs or battles) / sizing.workers(config.runtime))
+        each = ceil((n_envs or battles) / sizing.workers(Runtime()))
         sizes["rollout.table_size"] = (
             each if n_envs else min(each, config.experiment.rollout.table_size)
         )

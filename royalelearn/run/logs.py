@@ -2,6 +2,7 @@
 
 import mmap
 import shutil
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ __all__ = [
     "Row",
     "append",
     "backwards",
+    "battle",
     "comparable",
     "end_of",
     "episode",
@@ -62,15 +64,37 @@ def backwards(path: Path) -> Iterator[tuple[int, Row]]:
         end = data.rfind(b"\n") + 1
         while end:
             start = data.rfind(b"\n", 0, end - 1) + 1
-            try:
-                row = msgspec.json.decode(
-                    data[start : min(end, start + _MAX_LINE_BYTES)], type=dict
-                )
-            except (ValueError, RecursionError):
-                row = {}
+            row = _decoded(data, start, end)
             if isinstance(iteration(row), int):
                 yield end, row
             end = start
+
+
+def _decoded(data: mmap.mmap, start: int, end: int) -> Row:
+    try:
+        return msgspec.json.decode(data[start : min(end, start + _MAX_LINE_BYTES)], type=dict)
+    except (ValueError, RecursionError):
+        return {}
+
+
+def battle(path: Path, ordinal: int) -> Row | None:
+    """One row of `episodes.jsonl`, by a binary search, since ordinals only rise."""
+    if not path.is_file() or not path.stat().st_size:
+        return None
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+
+        def row_at(offset: int) -> tuple[int, Row | None]:
+            """The ordinal and row of the line that holds `offset`, or of the next whole one."""
+            start = data.rfind(b"\n", 0, offset) + 1
+            while end := data.find(b"\n", start) + 1:
+                match row := _decoded(data, start, end):
+                    case {"iteration": int(), "battle": {"ordinal": int(found)}}:
+                        return found, row
+                start = end
+            return ordinal + 1, None
+
+        found, row = row_at(bisect_left(range(len(data)), ordinal, key=lambda at: row_at(at)[0]))
+    return row if found == ordinal else None
 
 
 def end_of(path: Path, last: int) -> tuple[int, Row | None]:

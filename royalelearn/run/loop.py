@@ -35,7 +35,7 @@ class Limits(NamedTuple):
 
 def train(run: Run, limits: Limits | None = None) -> None:
     """Train until a limit or a request to stop. However it ends, the last iteration is saved."""
-    with Control(run.folder.path, run.observer.say) as control, Sinks(run) as sinks:
+    with Control(run.folder.path, run.observer.say, run.save) as control, Sinks(run) as sinks:
         try:
             _Loop(run, limits or Limits(), control, sinks).go()
         except Abandoned:
@@ -127,9 +127,8 @@ class _Loop:
             raise halts.halt(run, state, batch)
 
         run.folder.record(state, batch)
-        run.folder.log(
-            logs.CHANGES, [{"iteration": iteration, "changed": run.changes}] * bool(run.changes)
-        )
+        if run.changes:
+            run.folder.log(logs.CHANGES, [{"iteration": iteration, "changed": run.changes}])
         row = self.row(state, batch, began) | times | health
         run.folder.log(logs.METRICS, [row])
         run.state, run.changes, self.saving = state, {}, 0.0

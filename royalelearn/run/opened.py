@@ -1,9 +1,10 @@
 """A run that is open for training."""
 
+import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from royalelearn.config.runtime import Runtime
 from royalelearn.run import logs
@@ -11,7 +12,7 @@ from royalelearn.run.folder import RunFolder
 from royalelearn.run.provenance import Origin
 from royalelearn.state import State
 
-__all__ = ["Observer", "Run", "Silent"]
+__all__ = ["Observer", "Run", "Silent", "Unsaved"]
 
 
 class Observer(Protocol):
@@ -31,6 +32,13 @@ class Silent:
         pass
 
 
+class Unsaved(NamedTuple):
+    """What a resume was given that no checkpoint holds yet."""
+
+    settings: Mapping[str, Any] = {}
+    flags: tuple[str, ...] = ()
+
+
 @dataclass
 class Run:
     folder: RunFolder
@@ -42,12 +50,17 @@ class Run:
     observer: Observer
     changes: Mapping[str, Any] = field(default_factory=dict)
     """Changed settings that no iteration has used yet."""
+    unsaved: Unsaved = field(default_factory=Unsaved)
 
     def __post_init__(self) -> None:
+        self._saving = threading.Lock()
         self.saved_iteration, self.saved_at = self.state.counters.iteration, time.monotonic()
 
     def save(self, rotates: bool = False) -> None:
         """Only an iteration is ever saved, so an amended state is not until it has a row."""
-        if self.state.counters.iteration > self.saved_iteration:
-            self.folder.save(self.state, self.runtime, self.origin, rotates)
-            self.saved_iteration, self.saved_at = self.state.counters.iteration, time.monotonic()
+        with self._saving:  # a console that is closing saves from a thread of its own
+            state = self.state
+            if state.counters.iteration > self.saved_iteration:
+                self.folder.save(state, self.runtime, self.origin, rotates)
+                self.saved_iteration, self.saved_at = state.counters.iteration, time.monotonic()
+                self.unsaved = Unsaved()

@@ -2,19 +2,22 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from royalelearn.config import Code, Config, override, settings
+from royalelearn import advice
+from royalelearn.batch import Episode
+from royalelearn.config import Code, Config, keys, override, settings
 from royalelearn.errors import Refusal, refuse_if
-from royalelearn.kernels import init, ladder
-from royalelearn.nets.policy import misfits
+from royalelearn.paths import Where, expanded
+from royalelearn.rollout.collect import own_workers
 from royalelearn.run import (
-    bots,
-    commands,
+    amend,
     create,
+    edits,
     folders,
     identity,
     logs,
@@ -22,11 +25,12 @@ from royalelearn.run import (
     sealed,
     trust,
 )
-from royalelearn.run.checkpoint import Manifest, open_checkpoint
+from royalelearn.run.checkpoint import Manifest, Opened, open_checkpoint
 from royalelearn.run.folder import RunFolder
-from royalelearn.run.opened import Observer, Run, Silent
+from royalelearn.run.migrations import FORMAT, MIGRATIONS
+from royalelearn.run.opened import Observer, Run, Silent, Unsaved
 from royalelearn.run.start import default_folder, introduce, refuse_held
-from royalelearn.state import OBJECTIVE, State
+from royalelearn.state import State
 
 __all__ = ["Consent", "resume"]
 
@@ -39,30 +43,47 @@ class Consent(NamedTuple):
     """Paths named in the stored config that may be read, to see that they have not changed."""
     dirty: bool = False
     drift: bool = False
+    new_env: bool = False
+    """Drift of the env alone, such as another deck or reward."""
 
 
 @contextmanager
 def resume(
-    where: folders.Where,
+    where: Where,
     changes: Mapping[str, Any] | None = None,
     observer: Observer | None = None,
     consent: Consent | None = None,
     code: Code | None = None,
 ) -> Iterator[Run]:
-    """Hold the run of a checkpoint, or a run at its newest one, with `changes` to its settings."""
-    observer, consent, changes = observer or Silent(), consent or Consent(), changes or {}
+    """Hold the run of a checkpoint, or a run at its newest one, with `changes` to its settings.
+
+    With another `run_name` or `runs_dir` it goes on in a new folder, and the old one is left alone.
+    """
+    observer, consent, code = observer or Silent(), consent or Consent(), code or Code()
+    changes = keys.dotted(changes or {})
     with ExitStack() as held:
+        held.enter_context(own_workers())
         home = folders.run_of(folders.locate(where))
+        if home and _forks(home, changes):
+            changes, home = {"runs_dir": str(home.parent)} | changes, None
         folder = held.enter_context(RunFolder(home)) if home else None
         start = folders.locate(where)
         observer.say(f"Resuming from {start}")
-        stored, manifest, before = _open(start, home, changes, consent, observer)
-        config = override(before, changes)
-        runtime = replace(config.runtime, code=code or Code())
-        if home:
-            _refuse_without_row(home, manifest, observer)
+        opened, before = _open(start, home, changes, consent, observer)
+        stored, manifest = opened.state, opened.manifest
+        edited = edits.pending(home, changes, consent.imports) if home else {}
+        if code.build_env:
+            create.refuse_env_keys(edited | changes)
+        config = override(trust.confined(before), edited | changes)
+        runtime = replace(config.runtime, code=code)
+        logged = _last_battles(home, start, manifest, observer) if home else []
         _refuse_changed_files(stored, consent, observer)
-        state, moved = _amended(stored, replace(config, runtime=runtime), consent)
+        state, moved = amend.amended(stored, replace(config, runtime=runtime), logged)
+        if not consent.drift:
+            allowed = ("env.", "actions.buttons") if consent.new_env else ()
+            amend.refuse_drift(
+                {name: moved[name] for name in moved if not name.startswith(allowed)}
+            )
         device, origin = introduce(state, runtime, observer)
         origin = _carried_over(origin, manifest.origin, bool(moved), consent, observer)
 
@@ -70,46 +91,71 @@ def resume(
             folder = held.enter_context(RunFolder(default_folder(stored, runtime)))
             refuse_held(folder, stored, runtime)
             folder.save(stored, before.runtime, manifest.origin)
-            observer.say(f"It belongs to no run, so it goes on in {folder.path}")
-        elif aside := folder.wind_back(start, stored.counters.iteration):
+            observer.say(f"It goes on in a new folder, {folder.path}")
+        elif aside := folder.wind_back(
+            start, manifest.iteration, keys.dotted(manifest.config) | edited
+        ):
             observer.say(f"What came after it is set aside in {aside}")
         folder.archive(state)
-        counters, drift = state.counters, {f"identity.{name}": pair for name, pair in moved.items()}
         if moved:
-            folder.note("drift.json", {"iteration": counters.iteration + 1, "moved": moved})
+            folder.note("drift.json", {"iteration": manifest.iteration + 1, "moved": moved})
+            observer.say(f"The run goes on although {'; '.join(identity.in_words(moved))}.")
+            observer.say(f"The checkpoint from before is kept in {folder.keep_for_good(start)}")
         old, new = settings(before), settings(Config(experiment=state.config, runtime=runtime))
-        changed = {key: [old[key], new[key]] for key in old if old[key] != new[key]} | drift
+        changed = {key: [old[key], new[key]] for key in old if old[key] != new[key]}
+        changed.pop("runs_dir", None)
+        unsaved = Unsaved(
+            {key: new[key] for key in changed if key in changes},
+            ("--allow-identity-drift",) * consent.drift + ("--allow-dirty",) * consent.dirty,
+        )
+        changed |= _upgrades(opened, state, new)
         for key, (was, now) in changed.items():
-            observer.say(f"  {key}: {was} -> {now}")
+            observer.say(f"  {key}: {now}" if was is None else f"  {key}: {was} -> {now}")
+        changed |= {f"identity.{name}": pair for name, pair in moved.items()}
         observer.say(
-            f"Iteration {counters.iteration}, {counters.env_steps:,} env steps, "
+            f"Iteration {manifest.iteration}, {state.counters.env_steps:,} env steps, "
             f"digest {manifest.state_digest}"
         )
-        yield Run(folder, state, runtime, origin, device, observer, changed)
+        yield Run(folder, state, runtime, origin, device, observer, changed, unsaved)
+
+
+def _forks(home: Path, changes: Mapping[str, Any]) -> bool:
+    name = home.resolve().name.rpartition("-")[0]
+    runs_dir = expanded(str(changes.get("runs_dir", home.resolve().parent)))
+    return str(changes.get("run_name", name)) != name or runs_dir.resolve() != home.resolve().parent
+
+
+def _upgrades(opened: Opened, state: State, values: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """What differs because this royalelearn is newer than the checkpoint, or the deck needs it."""
+    found = {key: [None, values[key]] for key in values if key.startswith(opened.new_keys)}
+    for version in range(opened.manifest.format_version, FORMAT):
+        found[f"since format {version}"] = [None, " ".join(MIGRATIONS[version].notes)]
+    buttons = [each.layout.actions.buttons for each in (opened.state, state)]
+    return found | ({"ability buttons": buttons} if buttons[0] != buttons[1] else {})
 
 
 def _open(
     start: Path, home: Path | None, changes: Mapping[str, Any], consent: Consent, observer: Observer
-) -> tuple[State, Manifest, Config]:
+) -> tuple[Opened, Config]:
+    """A checkpoint, and the config that it was saved with."""
+    lenient = {key: value for key, value in changes.items() if key == "checkpoint.strict_load"}
     try:
-        written = sealed.manifest(start).get("config", {})
-        if not isinstance(written, dict):
-            raise sealed.Damaged(f"{start / sealed.MANIFEST} holds no config")
-        stored = trust.confined(override(Config(), written, str(start / sealed.MANIFEST)))
-        strict = override(stored, changes).runtime.checkpoint.strict_load
-        state, manifest, afresh = open_checkpoint(start, consent.imports, strict)
+        strict = override(Config(), lenient).runtime.checkpoint.strict_load
+        opened = open_checkpoint(start, consent.imports, strict)
     except sealed.Damaged as error:
         sound = next(filter(_is_sound, reversed(folders.checkpoints(home) if home else [])), None)
         if sound is None:
             raise
         imports = [word for module in consent.imports for word in ("--import", module)]
-        command = commands.line("resume", "--checkpoint", sound, *imports)
-        raise sealed.Damaged(
-            f"{error}\nGo on from the newest sound checkpoint with\n  {command}"
-        ) from None
-    for part in afresh:
+        way_on = advice.option(
+            f"with\n  {advice.command('resume', '--checkpoint', sound, *imports)}",
+            f"by moving {start} out of the run, and running this again.",
+        )
+        raise sealed.Damaged(f"{error}\nGo on from the newest sound checkpoint {way_on}") from None
+    for part in opened.afresh:
         observer.say(f"The checkpoint lacks all or some of `{part}`, which starts afresh.")
-    return state, manifest, replace(stored, experiment=state.config)
+    runtime = keys.stored(opened.manifest.config, start / sealed.MANIFEST).runtime
+    return opened, Config(experiment=opened.state.config, runtime=runtime)
 
 
 def _is_sound(checkpoint: Path) -> bool:
@@ -119,59 +165,40 @@ def _is_sound(checkpoint: Path) -> bool:
         return False
 
 
-def _refuse_without_row(home: Path, manifest: Manifest, observer: Observer) -> None:
+def _last_battles(home: Path, start: Path, manifest: Manifest, observer: Observer) -> list[Episode]:
+    """One battle for each result of the checkpoint's last iteration, if the logs are of its run."""
     _, row = logs.end_of(home / logs.METRICS, manifest.iteration)
-    if row is None:
+    if row is None or logs.iteration(row) < manifest.iteration:
         observer.say("There is no metrics row to compare its digest with.")
-    elif (logs.iteration(row), row.get("run/state_digest")) != (
-        manifest.iteration,
-        manifest.state_digest,
-    ):
+        return []
+    if row.get("run/state_digest") != manifest.state_digest:
+        fork = advice.command("resume", "--checkpoint", start, "--run-name", "recovered")
         raise Refusal(
-            f"No row of {home / logs.METRICS} for iteration {manifest.iteration} carries this "
-            "checkpoint's digest, so the two are not of one history. Copy the checkpoint out of "
-            "the run, and resume the copy into a new folder."
+            f"The row of {home / logs.METRICS} for iteration {manifest.iteration} has another "
+            "digest than this checkpoint, so the two are not of one history. "
+            + advice.option(
+                f"Go on in a new folder with\n  {fork}", "Move that file, and run this again."
+            )
         )
+    rows = (row for _, row in logs.backwards(home / logs.EPISODES))
+    recent = takewhile(lambda row: row["iteration"] >= manifest.iteration, rows)
+    last = [
+        logs.episode(r, home / logs.EPISODES)
+        for r in recent
+        if r["iteration"] == manifest.iteration
+    ]
+    return list({(each.sides[0].score, each.truncated): each for each in last}.values())
 
 
 def _refuse_changed_files(state: State, consent: Consent, observer: Observer) -> None:
     for file in state.config.named_files:
         if file.path not in consent.files:
-            observer.say(
-                f"{file.path!r} is not named with --file, so it is not read. "
-                "The checkpoint has its weights."
-            )
+            observer.say(f"{file.path!r} is not read again. The checkpoint has its weights.")
         elif (found := create.stored_digest(file.path)) != file.digest:
             raise Refusal(
                 f"{file.path} has changed: its digest is {found}, not {file.digest}. To go on with "
                 "the weights that the checkpoint holds, leave out its --file."
             )
-
-
-def _amended(stored: State, config: Config, consent: Consent) -> tuple[State, dict[str, list[Any]]]:
-    """The state under the new settings on the env as it is now, and how its identity moved."""
-    if config.experiment.named_files != stored.config.named_files:
-        raise Refusal("ladder.seed_bots and warm_start.bot are read only when a run is created.")
-    experiment, layout = create.settle(config.experiment, config.runtime, stored.layout.cards)
-    state = replace(stored, config=experiment, layout=layout, objective=OBJECTIVE)
-    moved = identity.moved(stored, state)
-    if not moved:
-        return state, moved
-    listed = [f"{name}: {old} -> {new}" for name, (old, new) in moved.items()]
-    if not consent.drift:
-        refuse_if(
-            listed,
-            "The run's identity has moved",
-            "To go on all the same, add --allow-identity-drift.",
-        )
-    heading = "The identity has moved so far that the weights no longer fit"
-    bots.refuse_other_layout(stored.layout, layout, heading)
-    refuse_if(
-        misfits(stored.learner.weights, init.init(experiment, layout).learner.weights), heading
-    )
-    if identity.context(state) != identity.context(stored):
-        state = replace(state, ladder=ladder.rate_afresh(state.ladder))
-    return state, moved
 
 
 def _carried_over(
@@ -185,7 +212,7 @@ def _carried_over(
         refuse_if(
             provenance.newly_dirty(now, then),
             "Code that this run executes has uncommitted changes that it did not have when saved",
-            "Commit or undo them, or add --allow-dirty.",
+            f"Commit or undo them, or add {advice.option('--allow-dirty', 'Consent(dirty=True)')}",
         )
     differences = [
         f"{name} {old} -> {now.platform.get(name)}"

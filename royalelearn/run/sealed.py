@@ -1,8 +1,6 @@
 """The stored form of any tree: its JSON, its arrays, and a manifest that vouches for both."""
 
-import json
-import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,17 +10,13 @@ import safetensors.numpy
 from royalelearn import tree
 from royalelearn.errors import Refusal
 from royalelearn.run import files
+from royalelearn.run.migrations import FORMAT, MIGRATIONS
 
-__all__ = ["FORMAT", "MANIFEST", "Damaged", "contents", "manifest", "overwrite", "read", "verify"]
-
-FORMAT = 1
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
-"""For each older format, the function that takes its verified tree to the next format."""
+__all__ = ["ARRAYS", "MANIFEST", "TREE", "Damaged", "contents", "manifest", "read", "verify"]
 
 MANIFEST, TREE, ARRAYS = "manifest.json", "tree.json", "arrays.safetensors"
 _LIMITS = {TREE: files.MAX_TEXT_BYTES, ARRAYS: 16 * 2**30}
 _SEAL = "manifest_sha256"
-_OF_AN_EXPORT = {MANIFEST, TREE, ARRAYS, "bot.onnx"}
 
 type Kind = Literal["checkpoint", "bot"]
 
@@ -45,42 +39,16 @@ def contents(value: Any, kind: Kind, fields: Mapping[str, Any]) -> dict[str, byt
     return stored | {MANIFEST: _sealed(head | {"files": hashes})}
 
 
-def overwrite(folder: Path, stored: Mapping[str, bytes]) -> None:
-    """Write a folder that a user named. It may replace an earlier one of its kind, and no more."""
-    folder = folder.resolve()
-    with files.writing(folder):
-        present = {path.name for path in folder.iterdir()} if folder.exists() else set()
-        kind = json.loads(stored[MANIFEST])["kind"]
-        if present and not (present <= _OF_AN_EXPORT and manifest(folder).get("kind") == kind):
-            raise Refusal(f"{folder} holds something other than a {kind}. Name a new folder.")
-        new, old = (
-            folder.with_name(f"{folder.name}.{age}{files.PARTIAL}") for age in ("new", "old")
-        )
-        if folder.exists():
-            shutil.rmtree(old, ignore_errors=True)
-        shutil.rmtree(new, ignore_errors=True)
-        files.write_folder(new, stored)
-        if folder.exists():
-            files.move(folder, old)
-        try:
-            files.move(new, folder)
-        except OSError:
-            if old.exists() and not folder.exists():
-                files.move(old, folder)
-            raise
-        shutil.rmtree(old, ignore_errors=True)
-
-
 def manifest(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST
     try:
-        data = files.read(path, 4 * 2**20)
+        data = files.read(path, 4 * 2**20).replace(b"\r\n", b"\n")  # git does that on Windows
         fields = msgspec.json.decode(data, type=dict[str, Any])
         tree.restore(fields, {})  # for its limit on nesting
     except (ValueError, RecursionError) as error:
         raise Damaged(f"{path} cannot be read: {error}") from None
     version = fields.get("format_version")
-    if version not in [*MIGRATIONS, FORMAT]:
+    if type(version) is not int or version not in [*MIGRATIONS, FORMAT]:
         raise Damaged(
             f"{path} has format_version {str(version)[:20]}, and this royalelearn reads up to "
             f"{FORMAT}. If a newer one wrote it, upgrade."
@@ -124,6 +92,9 @@ def read(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
             raise ValueError("it holds no tree")
     except (ValueError, RecursionError) as error:
         raise Damaged(f"{folder / TREE} cannot be read: {error}") from None
-    for version in range(int(fields["format_version"]), FORMAT):
-        plain = MIGRATIONS[version](plain)
+    try:
+        for version in range(fields["format_version"], FORMAT):
+            MIGRATIONS[version].apply(plain)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise Damaged(f"{folder / TREE} is not a tree of format {version}: {error!r}") from None
     return fields, plain

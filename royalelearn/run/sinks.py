@@ -139,7 +139,7 @@ class Viser:
 
         state, self.name, self.status = run.state, run.folder.path.name, model.Learning
         self.viewer = Viewer(
-            envs.make_env(state.config.env, run.runtime.code.build_env, state.layout.cards)
+            envs.make_env(state.config.env, run.runtime.code.build_env, state.layout)
         )
         host, port = self.viewer.publisher.address
         self.panel = sources.LearningPublisher(host, port + 1)

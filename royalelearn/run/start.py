@@ -4,9 +4,12 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from royalelearn import advice
 from royalelearn.config import geometry, sizing
 from royalelearn.config.runtime import Config, Runtime
 from royalelearn.errors import Refusal
+from royalelearn.paths import Where, expanded
+from royalelearn.rollout.collect import own_workers
 from royalelearn.run import commands, create, devices, identity, provenance, trust
 from royalelearn.run.folder import RunFolder
 from royalelearn.run.opened import Observer, Run, Silent
@@ -20,14 +23,15 @@ def start(
     config: Config,
     observer: Observer | None = None,
     imports: Collection[str] = (),
-    path: Path | None = None,
+    path: Where | None = None,
     state: State | None = None,
 ) -> Iterator[Run]:
     """Create a run and hold it. `path` replaces its usual folder, and `state` a fresh state."""
     runtime, observer = config.runtime, observer or Silent()
     state = state or create.init(config, imports)
     device, origin = introduce(state, runtime, observer)
-    with RunFolder(path or default_folder(state, runtime)) as folder:
+    home = expanded(path) if path else default_folder(state, runtime)
+    with RunFolder(home) as folder, own_workers():
         refuse_held(folder, state, runtime)
         folder.save(state, runtime, origin)
         observer.say(f"Training in {folder.path}")
@@ -35,15 +39,16 @@ def start(
 
 
 def default_folder(state: State, runtime: Runtime) -> Path:
-    return Path(runtime.runs_dir).expanduser() / f"{runtime.run_name}-{identity.run_id(state)}"
+    return expanded(runtime.runs_dir) / f"{runtime.run_name}-{identity.run_id(state)}"
 
 
 def refuse_held(folder: RunFolder, state: State, runtime: Runtime) -> None:
     if folder.holds_a_run:
+        name = advice.option("--run-name NAME", "a new run_name or save_dir")
+        command = commands.resume(folder.path, state, runtime, {})
         raise Refusal(
-            f"{folder.path} already holds a run. Start another with --run-name NAME, "
-            "or go on with\n"
-            f"  {commands.resume(folder.path, state, runtime)}"
+            f"{folder.path} already holds a run. Start another with {name}, or go on with\n"
+            f"  {command}"
         )
 
 

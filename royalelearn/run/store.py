@@ -51,7 +51,9 @@ class FolderStore:
         for folder in drafts + [home / str(entry["name"]) for entry in old]:
             try:
                 # Renamed first, so that a half-deleted folder is never taken for a checkpoint.
-                shutil.rmtree(folder if folder in drafts else folder.replace(files.partial(folder)))
+                if folder not in drafts:
+                    files.move(folder, files.partial(folder))
+                shutil.rmtree(folder if folder in drafts else files.partial(folder))
             except OSError:
                 failures += 1
         return failures

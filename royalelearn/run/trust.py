@@ -1,69 +1,73 @@
-"""Nothing stored can run code: a name in a file is used only if the user has named its module."""
+"""Nothing stored can run code, or choose what a run may use beyond its own folder."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from typing import Any
 
-from msgspec import structs
-
+from royalelearn import advice, names
 from royalelearn.batch import SCRIPTED
-from royalelearn.config import Config, Experiment, override, settings
+from royalelearn.config import Config, Runtime, keys, settings
+from royalelearn.config.experiment import BotFile
 from royalelearn.errors import refuse_if
-from royalelearn.state import SavedBot, State
+from royalelearn.tree import children, flatten
 
-__all__ = ["OUTWARD_KEYS", "confined", "modules", "refuse_unnamed"]
+__all__ = ["confined", "modules", "outward", "refuse_unnamed"]
 
-
-_OUTWARD = "sinks.wandb", "sinks.viser", "rollout.ray_address"
-OUTWARD_KEYS = [key for key in settings(Config()) if key.startswith(_OUTWARD)]
-"""The settings that make a run talk to something else."""
-
-type _Stored = Experiment | State | SavedBot | list[str]
-
-
-def _names(stored: _Stored) -> list[str]:
-    if isinstance(stored, list):
-        return stored
-    if isinstance(stored, SavedBot):
-        return [*stored.env.code_names, stored.actor.net.kind]
-    if isinstance(stored, Experiment):
-        ladder = stored.ladder
-        scripts = [*ladder.scripted_opponents, *ladder.anchors, *ladder.probe_opponents]
-        return [*stored.env.code_names, stored.net.kind, *structs.astuple(stored.parts), *scripts]
-    players = [member.name for member in stored.ladder.snapshots]
-    actors = [stored.learner.teacher, *(member.actor for member in stored.ladder.snapshots)]
-    if gate := stored.ladder.gate:
-        players += [*gate.terms.anchors, *gate.terms.rivals, gate.terms.champion or ""]
-    if deal := stored.upcoming:
-        players += [name for table in deal.tables for battle in table for name in battle.players]
-        actors += deal.actors.values()
-    return [
-        *_names(stored.config),
-        *(actor.net.kind for actor in actors if actor),
-        *(name.removeprefix(SCRIPTED) for name in players if name.startswith(SCRIPTED)),
-    ]
+_HARMLESS = (
+    *("run_name", "timestep_limit", "device", "vram_fraction", "rollout.hang_seconds"),
+    *("checkpoint.every_env_steps", "checkpoint.every_seconds", "checkpoint.keep"),
+    "sinks.tensorboard",
+)
+"""The runtime keys that a stored file may choose. One that is not listed, it may not."""
 
 
-def modules(stored: _Stored) -> list[str]:
-    """The modules that using this state or bot would import."""
-    return sorted({name.partition(":")[0] for name in _names(stored) if ":" in name})
+def _texts(stored: Any) -> Iterator[str]:
+    if isinstance(stored, str):
+        yield stored.removeprefix(SCRIPTED)
+    elif not isinstance(stored, BotFile):  # C:bot is a path
+        for name, branch in (children(stored) or {}).items():
+            yield name.removeprefix(SCRIPTED)
+            yield from _texts(branch)
 
 
-def refuse_unnamed(stored: _Stored, imports: Collection[str], source: object) -> None:
+def _code_names(stored: Any) -> dict[str, str]:
+    """Every text in a tree that has the form of a name of code, wherever it stands."""
+    return {
+        text: module for text in _texts(stored) if ":" in text and (module := names.module_of(text))
+    }
+
+
+def modules(stored: Any) -> list[str]:
+    """The modules that using this tree could import."""
+    return sorted(set(_code_names(stored).values()))
+
+
+def refuse_unnamed(stored: Any, imports: Collection[str], source: object) -> None:
+    """Refuse a tree that names code from any module but `imports`."""
     allowed = [imports] if isinstance(imports, str) else imports
-    unnamed = [module for module in modules(stored) if module not in allowed]
+    unnamed = {
+        name: module for name, module in _code_names(stored).items() if module not in allowed
+    }
+    needed = sorted({*allowed, *unnamed.values()})
+    way_on = advice.option(" ".join(f"--import {module}" for module in needed), f"imports={needed}")
     refuse_if(
-        sorted(
-            {
-                repr(name)
-                for name in _names(stored)
-                if ":" in name and name.partition(":")[0] in unnamed
-            }
-        ),
+        map(repr, sorted(unnamed)),
         f"{source} asks to run code that you have not named",
-        "If you trust it, name each module with --import MODULE, or imports=[...] in Python.",
+        f"If you trust it, add {way_on}",
     )
 
 
+def outward(config: Config) -> dict[str, Any]:
+    """Those of its settings that only the user may choose, where they are not the defaults."""
+    usual, of_the_runtime = settings(Config()), flatten(Runtime())
+    chosen = {key: value for key, value in settings(config).items() if value != usual[key]}
+    if chosen.get("rollout.executor") == "inline":  # that uses less than the default does
+        del chosen["rollout.executor"]
+    return {key: chosen[key] for key in chosen if key in of_the_runtime and key not in _HARMLESS}
+
+
 def confined(stored: Config) -> Config:
-    """A stored config without the settings that reach beyond the run folder."""
+    """A stored config with those settings back at their defaults."""
     usual = settings(Config())
-    return override(stored, {key: usual[key] for key in ("runs_dir", *OUTWARD_KEYS)})
+    return keys.stored(
+        settings(stored) | {key: usual[key] for key in outward(stored)}, "its config"
+    )

@@ -1,0 +1,131 @@
+"""A state under other settings, on its env as that is today."""
+
+from math import isclose
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from royalelearn import advice
+from royalelearn.batch import Episode
+from royalelearn.config import Config, Experiment
+from royalelearn.config.experiment import BotFile
+from royalelearn.errors import Refusal, refuse_if
+from royalelearn.kernels import ladder
+from royalelearn.layout import Layout
+from royalelearn.nets.policy import misfits, network, resized
+from royalelearn.rollout import envs, replay
+from royalelearn.run import bots, create, identity
+from royalelearn.state import OBJECTIVE, Scaler, Snapshot, State
+from royalelearn.tree import FrozenMap
+
+__all__ = ["Amended", "amended", "refuse_drift"]
+
+
+class Amended(NamedTuple):
+    state: State
+    moved: dict[str, list[Any]]
+    """The old and new value of each field of the identity that differs."""
+
+
+def amended(stored: State, config: Config, logged: list[Episode] | None = None) -> Amended:
+    """`logged` are battles of the state's last iteration, which must still be paid as they were."""
+    wanted = _with_stored_bots(config.experiment, stored.config)
+    experiment, layout = create.settle(wanted, config.runtime, stored.layout)
+    state = replace(stored, config=experiment, layout=layout, objective=OBJECTIVE)
+    moved = identity.moved(stored, state)
+    if logged and not moved:
+        moved = _repaid(stored, state, config, logged)
+
+    heading = "The identity has moved so far that the weights no longer fit"
+    bots.refuse_other_layout(stored.layout, layout, heading)
+    shapes = network(experiment.net, stored.layout, experiment.obs.frame_stack).shapes()
+    refuse_if(misfits(stored.learner.weights, shapes), heading)
+    if _gains_buttons(experiment, layout):
+        _, layout = create.settle(experiment, config.runtime, stored.layout, adds_buttons=True)
+    if layout.actions != stored.layout.actions:
+        state = _refitted(replace(state, layout=layout), stored.layout)
+    if any(map(identity.is_of_the_env, moved)):
+        state = replace(state, ladder=ladder.rate_afresh(state.ladder))
+    if any(name.startswith(("env.reward", "env.replays")) for name in moved):
+        state = replace(state, scaler=Scaler())
+    return Amended(state, moved)
+
+
+def refuse_drift(moved: dict[str, list[Any]]) -> None:
+    """Refuse if anything has moved."""
+    way_on = advice.option("--allow-identity-drift", "allow_identity_drift=True")
+    refuse_if(
+        identity.in_words(moved),
+        "The run's identity has moved",
+        f"To go on all the same, add {way_on}",
+    )
+
+
+def _with_stored_bots(wanted: Experiment, stored: Experiment) -> Experiment:
+    """The same bots may be named again, without the digests that the run has filled in."""
+
+    def is_same(given: BotFile, known: BotFile) -> bool:
+        return given.path == known.path and given.digest in ("", known.digest)
+
+    given, known = wanted.named_files, stored.named_files
+    as_many = len(given) == len(known) and bool(wanted.warm_start.bot) == bool(
+        stored.warm_start.bot
+    )
+    if not (as_many and all(map(is_same, given, known))):
+        raise Refusal("ladder.seed_bots and warm_start.bot are read only when a run is created.")
+    return replace(
+        wanted,
+        ladder=replace(wanted.ladder, seed_bots=stored.ladder.seed_bots),
+        warm_start=replace(wanted.warm_start, bot=stored.warm_start.bot),
+    )
+
+
+def _repaid(stored: State, state: State, config: Config, logged: list[Episode]) -> dict[str, Any]:
+    parts = state.layout.components
+    is_ours = "ShapedReward" in parts.values() or parts["termination_cond"] != "GameOverCondition"
+    if is_ours and "rewards" not in stored.layout.behaviour:
+        return {}  # a migration has said how this one changed
+    env = envs.make_env(
+        state.config.env, config.runtime.code.build_env, state.layout, engine=envs.spare_engine()
+    )
+    for episode in logged:
+        paid = replay.rewards(env, episode, stored.report.metrics.get("ppo/gamma", 1))
+        for side, now in zip(episode.sides, paid, strict=True):
+            if not isclose(side.reward, now, rel_tol=1e-5, abs_tol=1e-6):
+                return {"env.replays": [side.reward, now]}
+    return {}
+
+
+def _gains_buttons(experiment: Experiment, layout: Layout) -> bool:
+    """Whether a champion or hero can now be dealt, and the network is one that we can widen."""
+    if layout.actions.buttons or experiment.env.factory or ":" in experiment.net.kind:
+        return False
+    env = envs.make_env(experiment.env, None, layout, adds_buttons=True, engine=envs.spare_engine())
+    return bool(env.action_parser.space.n > layout.actions.size)
+
+
+def _refitted(state: State, before: Layout) -> State:
+    """The learner for the state's new layout. Frozen players keep the one that they learned on."""
+    config, learner, standings = state.config, state.learner, state.ladder
+    shapes = network(config.net, state.layout, config.obs.frame_stack).shapes()
+    weights, mean, square = (
+        FrozenMap(resized(arrays, shapes))
+        for arrays in (learner.weights, learner.adam.mean, learner.adam.square)
+    )
+
+    def kept(member: Snapshot) -> Snapshot:
+        return replace(member, actor=replace(member.actor, layout=member.actor.layout or before))
+
+    teacher, gate = learner.teacher, standings.gate
+    learner = replace(
+        learner,
+        weights=weights,
+        adam=replace(learner.adam, mean=mean, square=square),
+        teacher=teacher and replace(teacher, layout=teacher.layout or before),
+    )
+    standings = replace(
+        standings,
+        pool=tuple(map(kept, standings.pool)),
+        gate=gate and replace(gate, candidate=kept(gate.candidate)),
+    )
+    return replace(state, learner=learner, ladder=standings, upcoming=None, upcoming_basis="")

@@ -1,0 +1,52 @@
+"""From each stored format to the next. A new field that has a default needs nothing here."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+__all__ = ["FORMAT", "MIGRATIONS"]
+
+FORMAT = 2
+
+type _Tree = dict[str, Any]
+
+
+class Migration(NamedTuple):
+    apply: Callable[[_Tree], None]
+    """Edits the verified tree of a checkpoint or bot, as plain dicts and lists."""
+    notes: tuple[str, ...]
+    """What a run of the older format does differently from here on."""
+
+
+def _from_1(tree: _Tree) -> None:
+    env = tree["env"] if "actor" in tree else tree["config"]["env"]
+    env["evolved"] = [card for card in env["evolved"] if card not in env["heroes"]]
+
+    # An aspect of the fixed battle that is left out is not compared with today's env.
+    ends_as_the_game = not env["termination_cond"] or (
+        env["termination_cond"]["name"] in ("GameOverCondition", "FirstCrownCondition")
+    )
+    behaviour = tree["layout"]["behaviour"]
+    for aspect in ["rewards"] if ends_as_the_game else set(behaviour) - {"start"}:
+        del behaviour[aspect]
+
+    if "actor" in tree:
+        tree["actor"]["stacks_forced"] = tree.pop("stacks_forced")
+        return
+    config, ladder, adam = tree["config"], tree["ladder"], tree["learner"]["adam"]
+    for snapshot in ladder["pool"] + ([ladder["gate"]["candidate"]] if ladder["gate"] else []):
+        actor = snapshot["actor"]
+        actor["stacks_forced"] = config["ppo"]["forced_rows"] != "fold" and actor["frame_stack"] > 1
+    if tree["counters"]["iteration"] <= config["warm_start"]["frozen_iterations"]:
+        adam["frozen_steps"] = adam["steps"]
+    tree["upcoming"] = None
+
+
+MIGRATIONS = {
+    1: Migration(
+        _from_1,
+        (
+            "A battle that a termination condition ends is paid as a win, a loss or a draw.",
+            "A freak reward no longer moves the scale of returns.",
+        ),
+    ),
+}
