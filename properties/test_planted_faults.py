@@ -1,13 +1,18 @@
 """The laws can fail: each planted fault is caught by the law that is meant for it."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
+from royalegym import Winner
 
 import royalelearn as rl
-from properties import test_resume, test_rollout, test_rows
-from royalelearn.kernels import adam
+from properties import test_learning, test_resume, test_reward, test_rollout, test_rows
+from royalelearn.kernels import adam, advantage, loss, scaler, schedules
 from royalelearn.rollout import arena, rows
+from royalelearn.rollout.reward import ShapedReward
+from royalelearn.state import Backoff
 from tests.support import smoke
 
 
@@ -56,3 +61,65 @@ def test_start_up_notices_a_memory_that_it_cannot_keep_and_builds_every_step(mon
     assert not rl.init(
         smoke({"env.obs_builder": {"name": "SpatialObsBuilder"}})
     ).layout.skips_builds
+
+
+def negated(function):
+    return lambda *arguments: -function(*arguments)
+
+
+def with_entropy_negated(rates):
+    def faulty(*arguments):
+        found = rates(*arguments)
+        return found._replace(entropy=tuple(-bonus for bonus in found.entropy))
+
+    return faulty
+
+
+def paying_the_loser(get_reward):
+    def faulty(self, team, prev, state, results):
+        loser = {Winner.BLUE: Winner.RED, Winner.RED: Winner.BLUE}.get(state.winner, state.winner)
+        return get_reward(self, team, prev, replace(state, winner=loser), results)
+
+    return faulty
+
+
+FAULTS_IN_LEARNING = {
+    "policy loss negated": (
+        (loss, "policy", negated),
+        test_learning.test_a_step_makes_an_action_with_a_positive_advantage_likelier,
+    ),
+    "value loss negated": (
+        (loss, "value", negated),
+        test_learning.test_a_step_lowers_the_value_error,
+    ),
+    "entropy bonus negated": (
+        (schedules, "rates", with_entropy_negated),
+        partial(test_learning.test_at_zero_advantage_a_step_raises_entropy, "tile"),
+    ),
+    "win reward negated": (
+        (ShapedReward, "get_reward", paying_the_loser),
+        test_reward.test_the_winner_is_paid_one,
+    ),
+    "advantages not standardised": (
+        (advantage, "standardise", lambda _: lambda advantages, among: advantages),
+        test_learning.test_advantages_are_standardised_gae_of_scaled_and_clipped_rewards,
+    ),
+    "rewards not scaled": (
+        (scaler, "scale", lambda _: lambda moments: 1.0),
+        partial(test_learning.test_scaling_every_reward_changes_nothing, False),
+    ),
+    "backoff never applied": (
+        (schedules, "rates", lambda rates: lambda config, now, _: rates(config, now, Backoff())),
+        partial(test_learning.test_high_kl_cuts_the_rate_in_use, False),
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS_IN_LEARNING)
+def test_a_fault_in_learning_is_caught(monkeypatch, fault):
+    """A wrong sign in a loss or the win reward, or a step of the recipe left out, fails a law."""
+    (owner, name, spoil), law = FAULTS_IN_LEARNING[fault]
+    law()  # also fills the caches of real runs, which a fault must not reach
+    monkeypatch.setattr(owner, name, spoil(getattr(owner, name)))
+    with pytest.raises(AssertionError):
+        law()
