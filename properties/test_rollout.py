@@ -142,20 +142,31 @@ def test_cached_masks_equal_royalegyms(settings, seed):
             assert (obs[seat][MASK] == stock.action_mask(env.battle_state, team)).all()
 
 
+MISCOUNTED = ("ElixirGolem", "Elixir Collector", "MergeMaiden")
+"""Cards that give elixir, or whose price follows the bar. royalegym's counter models neither."""
+
+
 @given(seeds)
 @example(0)
+@example(4)  # MergeMaiden
+@example(41)  # ElixirGolem
 @on_the_engine(2)
 def test_our_observation_shows_the_enemy_elixir_that_a_player_counts_and_treats_seats_alike(seed):
+    """The enemy's elixir is always the bar that the enemy sees. It is also royalegym's count,
+    unless that has declared itself inexact after a card that it cannot follow."""
     env, counter = env_of(deck="random"), rg.SpatialObsBuilder()
     counter.bind(env.engine, env.action_parser)
     env.reset(seed=seed)
     counter.reset(env.battle_state)
+    cards, fields, seen = env.engine.cards(), counter.vector_offsets(), set()
     for obs, _ in random_battle(env, seed):
         state, ours = env.battle_state, obs["red"]
-        counted = counter.build(state, 1, ours[MASK])["vector"][
-            counter.vector_offsets()["enemy_elixir"]
-        ]
-        assert ours["vector"][env.obs_builder.vector_offsets()["enemy_elixir"]] == counted
+        seen |= {cards[result.card_id].name for result in env.last_results}
+        shown = ours["vector"][env.obs_builder.vector_offsets()["enemy_elixir"]]
+        assert shown == counter.build(state, 0, obs["blue"][MASK])["vector"][fields["own_elixir"]]
+        if shown != counter.build(state, 1, ours[MASK])["vector"][fields["enemy_elixir"]]:
+            assert not counter.counts_are_exact(1)
+            assert any(name.startswith(MISCOUNTED) for name in seen)
         assert env.observation_space("red").contains(ours)
         swapped = env.obs_builder.build(mirror_state(env.engine.arena(), state), 0, ours[MASK])
         assert all((swapped[key] == ours[key]).all() for key in ours)
