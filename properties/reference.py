@@ -108,7 +108,7 @@ def terms(state, lesson, weights=None):
             found[name].append(head.entropy())
         if rows.action[at]:
             found["neglect"].append(-ours[at]["card"][0].logits.mean())
-    if teacher := state.learner.teacher:
+    if (teacher := state.learner.teacher) and state.config.warm_start.kl_weight:
         taught = choices(state, rows, forward(state, rows, teacher.weights))
         found["teacher"] = [
             sum(kl_divergence(theirs[name][0], heads[name][0]) for name in heads)

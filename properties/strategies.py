@@ -12,7 +12,7 @@ from royalelearn import packed
 from royalelearn.batch import GOES_ON, TERMINATED, TRUNCATED, Actor
 from royalelearn.config.experiment import BackoffConfig, GateConfig, PPOConfig, RewardConfig
 from royalelearn.layout import MASK
-from royalelearn.state import Backoff, Counters, Gate, Terms
+from royalelearn.state import Backoff, Counters, Gate, Scaler, Terms
 from royalelearn.tree import FrozenMap
 from tests.support import play, smoke
 
@@ -79,6 +79,10 @@ backoff_configs = st.builds(
     recovery=between(1.01, 2),
 )
 backoffs = st.builds(Backoff, scale=between(0.5, 1))
+scalers = st.builds(
+    Scaler, count=st.integers(0, 50), mean=between(-1, 1), variance=between(0.25, 4)
+)
+kl_weights = st.sampled_from([0.5, 0.0, 2.0])
 counters = st.builds(
     Counters,
     iteration=st.integers(0, 12),
@@ -122,7 +126,7 @@ def _shaken(weights, seed):
 
 @st.composite
 def states(draw, teachers=True, **ppo):
-    """States with any weights, settings and backoff, and at times a warm start's teacher."""
+    """States with any weights, settings, scaler and backoff, and at times a warm start's teacher."""
     state = new_state(draw(st.sampled_from([1, 2])))
     config, weights = state.config, state.learner.weights
     state = rl.with_value(state, "config.ppo", draw(ppo_configs(**ppo)))
@@ -131,8 +135,8 @@ def states(draw, teachers=True, **ppo):
         theirs = _shaken(weights, 2**32 + draw(seeds))
         teacher = Actor(net=config.net, frame_stack=config.obs.frame_stack, weights=theirs)
         state = rl.with_value(state, "learner.teacher", teacher)
-        state = rl.with_value(state, "config.warm_start.kl_weight", draw(between(0.1, 2)))
-    return replace(state, backoff=draw(backoffs))
+        state = rl.with_value(state, "config.warm_start.kl_weight", draw(kl_weights))
+    return replace(state, backoff=draw(backoffs), scaler=draw(scalers))
 
 
 @st.composite
@@ -152,19 +156,21 @@ def rows(draw, state, staleness=0.6):
     kinds = ["play", "wait"] + ["forced"] * (state.config.ppo.forced_rows != "fold")
     kind = np.array(["play", "wait", *column(st.sampled_from(kinds), size - 2)])
     choice = kind != "forced"
-    obs = packed.taker(real.obs)(
-        np.array([rng.choice(np.flatnonzero(real.choice == each)) for each in choice])
-    )
-    action = [
-        rng.choice(np.flatnonzero(mask)[1:]) if each == "play" else 0
-        for mask, each in zip(packed.unpack(obs, state.layout)[MASK], kind, strict=True)
-    ]
+    picked = np.array([rng.choice(np.flatnonzero(real.choice == each)) for each in choice])
+    obs, action = packed.unpack(packed.taker(real.obs)(picked), state.layout), np.zeros(size)
+    for at in np.flatnonzero(choice):
+        mask, actions = obs[MASK][at], state.layout.actions
+        planes = mask[1 : actions.first_button].reshape(actions.slots, actions.cells)
+        affordable = rng.permutation(np.flatnonzero(planes.any(1)))
+        planes[affordable[rng.integers(2, 5) :]] = 0  # real hands here are mostly all affordable
+        if kind[at] == "play":
+            action[at] = rng.choice(np.flatnonzero(mask)[1:])
     end = np.full(size, GOES_ON, np.int8)
     end[np.cumsum(lengths) - 1] = column(st.sampled_from([TERMINATED, TRUNCATED]), len(lengths))
     reward = column(between(-2, 2))
     made = replace(
         real,
-        obs=obs,
+        obs=packed.pack(obs, state.layout),
         action=np.int32(action),
         value=np.float32(rng.normal(size=size)),
         next_value=np.float32(rng.normal(size=size)),
@@ -214,3 +220,31 @@ def gates(draw):
         sure_of_a_place=draw(st.booleans()),
     )
     return Gate(candidate=new_state().ladder.pool[0], terms=terms)
+
+
+@st.composite
+def leagues(draw):
+    """New states whose gates are short and come often."""
+    state = new_state()
+    settings = {
+        "master_seed": seeds,
+        "ppo.forced_rows": st.sampled_from(FORCED_ROWS),
+        "rollout.overlap": st.booleans(),
+        "rollout.battles": st.integers(5, 14),
+        "ladder.candidate_every_env_steps": st.integers(50, 400),
+        "ladder.floor_admit_every_env_steps": st.sampled_from([300, 0, 1]),
+        "ladder.evaluation_share": st.sampled_from([0.5, 0.3]),
+        "ladder.live_games": st.integers(1, 20),
+        "ladder.probe_every_iterations": st.sampled_from([3, 0, 5]),
+        "ladder.probe_games": st.integers(1, 4),
+        "ladder.probe_opponents": st.just(["push"]),
+        "ladder.gate.pool_pairs": st.integers(0, 2),
+    }
+    for path, values in settings.items():
+        state = rl.with_value(state, f"config.{path}", draw(values))
+    return replace(state, ladder=_gated_ladder())
+
+
+@cache
+def _gated_ladder():
+    return rl.init(smoke(WHOLE_BATTLES | {"ladder.candidate_every_env_steps": 1000})).ladder

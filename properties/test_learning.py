@@ -19,7 +19,7 @@ from properties.strategies import (
     states_with_rows,
     turns,
 )
-from royalelearn.kernels import lesson, ppo, sampling, schedules
+from royalelearn.kernels import init, lesson, ppo, sampling, schedules
 from royalelearn.state import Backoff, Scaler
 from tests.support import on_the_engine
 
@@ -93,9 +93,10 @@ def test_a_row_that_stands_for_several_counts_as_that_many_copies(case, seed):
 @given(states_with_rows(epochs=st.integers(1, 2)))
 @on_the_engine(10)
 def test_updates_take_the_steps_of_clipping_adam_and_muon_on_the_reference_loss(case):
-    """Two updates running move each weight as a plain optimiser does, at the actor's or the
+    """Two updates from new move each weight as a plain optimiser does, at the actor's or the
     critic's rate times the backoff, and report the mean norm of their gradients."""
     state, rows = case
+    state = rl.with_value(state, "learner.adam", init.init(state.config, state.layout).learner.adam)
     material, epochs = taught(state, rows), state.config.ppo.epochs
     expected, norms = reference.descend(state, material, 2 * epochs)
     halfway, metrics = updated(state, material)
@@ -204,7 +205,7 @@ def test_at_zero_advantage_a_step_raises_entropy(head, case):
     assert entropy > entropy_before or entropy_before == 0
 
 
-@given(states_with_rows(), st.sampled_from([1e-3, 1.0]))
+@given(states_with_rows(), st.sampled_from([1.0, 1e-3, 5.0]))
 @on_the_engine(25)
 def test_advantages_are_standardised_gae_of_scaled_and_clipped_rewards(case, unit):
     """Rewards are divided by the deviation of returns and clipped. The target is value plus GAE,
