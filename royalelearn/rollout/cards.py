@@ -1,43 +1,17 @@
-"""What is printed on each card, and card names as people type them."""
+"""Card names as people type them."""
 
 import json
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-from royalegym.protocol import CardInfo, Placement, card_is_spell
+from royalegym.protocol import CardInfo
 from royalegym.rust_engine import embedded_card_table, engine_cards_json_path
 
 from royalelearn.errors import nearest, refuse_if
-from royalelearn.layout import CARD_FACTS
-from royalelearn.tree import Array
 
-__all__ = ["Facts", "engine_names", "fact_table", "facts"]
-
-_LEVEL_SCALE = 2.56
-"""The table gives damage at level 1, and battles are played at level 11."""
-
-
-class Facts(NamedTuple):
-    """Of one unit of a card, or of a spell. Distances are in tiles."""
-
-    elixir: int
-    troop: bool
-    building: bool
-    spell: bool
-    count: int  # type: ignore[assignment]
-    hitpoints: int
-    damage: float
-    damage_rate: float
-    speed: float
-    reach: float
-    splash: float
-    flying: bool
-    hits_air: bool
-    only_buildings: bool
-    anywhere: bool
+__all__ = ["engine_names"]
 
 
 @cache
@@ -47,42 +21,6 @@ def _printed() -> dict[str, dict[str, Any]]:
         card["name"]: {key: value for key, value in card.items() if isinstance(value, int | str)}
         for card in json.loads(text)["cards"]
     }
-
-
-@cache
-def facts(card: CardInfo) -> Facts:
-    row = _printed().get(card.name, {})
-    spell, damage = card_is_spell(card), _LEVEL_SCALE * row.get("damage", 0)
-    building = card.card_kind == "BUILDING" or card.placement == Placement.BUILDING
-    return Facts(
-        elixir=card.elixir,
-        troop=not spell and not building,
-        building=building,
-        spell=spell,
-        count=card.count,
-        hitpoints=card.hitpoints,
-        damage=damage,
-        damage_rate=0 if spell else 1000 * damage / (row.get("hit_speed_ms") or 1000),
-        speed=row.get("speed", 0) / 60,
-        reach=row.get("range_milli", 0) / 1000,
-        splash=row.get("area_damage_radius_milli", 0) / 1000,
-        flying=card.flying,
-        hits_air=row.get("attacks_air", False),
-        only_buildings=row.get("target_only_buildings", False),
-        anywhere=card.placement
-        in (Placement.SPELL, Placement.SPELL_NOT_ON_WATER, Placement.TUNNEL),
-    )
-
-
-def fact_table(cards: Sequence[CardInfo | None]) -> Array:
-    """`Layout.card_facts`: the square root of each fact over a typical value."""
-    typical = {"elixir": 4, "count": 3, "hitpoints": 1500, "damage": 300, "damage_rate": 200}
-    typical |= {"reach": 5, "splash": 2}
-    rows = [
-        [getattr(facts(card), name) / typical.get(name, 1) if card else 0 for name in CARD_FACTS]
-        for card in [None, *cards]
-    ]
-    return np.sqrt(np.array(rows, np.float32).clip(0, 9))
 
 
 def engine_names(typed: Iterable[str], cards: Sequence[CardInfo]) -> dict[str, str]:

@@ -14,7 +14,7 @@ from royalegym.env import engine_build_digest
 from royalelearn.errors import Refusal, refuse_if
 from royalelearn.layout import MASK, Actions, Layout
 from royalelearn.rollout.arena import Arena, can_skip
-from royalelearn.rollout.cards import fact_table
+from royalelearn.rollout.facts import fact_table
 from royalelearn.rollout.observation import UnitObsBuilder
 from royalelearn.tree import FrozenMap, sha256
 

@@ -12,7 +12,7 @@ import numpy as np
 from royalegym import ClashParallelEnv
 from royalegym.protocol import BattleState, Placement, to_own
 
-from royalelearn.rollout.cards import Facts, facts
+from royalelearn.rollout.facts import Facts, facts
 from royalelearn.tree import Array
 
 __all__ = ["Tactician"]
