@@ -7,6 +7,7 @@ from royalegym import Engine, RewardFunction, Winner
 from royalegym.protocol import BattleState, DeployResult
 
 from royalelearn.config.experiment import RewardConfig
+from royalelearn.rollout.prices import Prices
 
 __all__ = ["ShapedReward"]
 
@@ -32,11 +33,7 @@ class ShapedReward(RewardFunction):
         return dict(structs.asdict(self.weights))
 
     def bind(self, engine: Engine) -> None:
-        # Elixir for each point of health. Towers are card -1, and worth none.
-        self._worth = [
-            c.elixir / (c.count * c.hitpoints) if c.count * c.hitpoints else 0.0
-            for c in engine.cards()
-        ] + [0.0]
+        self._prices = Prices(engine)
 
     def reset(self, state: BattleState) -> None:
         self._state, self._leads = state, self._blue_leads(state)
@@ -48,10 +45,7 @@ class ShapedReward(RewardFunction):
         for at in range(3):
             towers += blue.tower_hp[at] / (blue.tower_max_hp[at] or 1)
             towers -= red.tower_hp[at] / (red.tower_max_hp[at] or 1)
-        elixir, worth = (blue.elixir_milli - red.elixir_milli) / 1000, self._worth
-        for e in state.entities:
-            elixir += -e.hp * worth[e.card_id] if e.team else e.hp * worth[e.card_id]
-        return blue.crowns - red.crowns, towers, elixir
+        return blue.crowns - red.crowns, towers, self._prices.blue_lead(state)
 
     def get_reward(
         self, team: int, prev: BattleState, state: BattleState, results: Sequence[DeployResult]
