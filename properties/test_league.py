@@ -10,7 +10,7 @@ from msgspec.structs import replace
 import royalelearn as rl
 from properties.strategies import leagues, played, seeds
 from royalelearn.kernels import ladder
-from royalelearn.kernels.plan import deal_ahead, live_actor
+from royalelearn.kernels.plan import live_actor, plan_ahead
 from tests.support import on_the_engine
 
 STEPS = 10
@@ -45,7 +45,7 @@ def history(state, seed, iterations=16):
             evaluation_battles=now.evaluation_battles + evaluation,
         )
         standings = ladder.step(state.ladder, episodes, live_actor(state), counters, state.config)
-        after = replace(state, counters=counters, ladder=standings, upcoming=deal_ahead(state))
+        after = replace(state, counters=counters, ladder=standings, upcoming=plan_ahead(state))
         yield state, episodes, after
         state = after
 
