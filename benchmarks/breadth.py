@@ -15,7 +15,7 @@ import numpy as np
 import royalegym as rg
 
 import royalelearn as rl
-from royalelearn.run import folders, logs
+from royalelearn.storage import folders, logs
 from royalelearn.tree import flatten
 
 SWARM = [

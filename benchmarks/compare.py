@@ -9,7 +9,7 @@ import time
 
 import royalelearn as rl
 from royalelearn.config.reading import assignments
-from royalelearn.run import contests
+from royalelearn.tools import evaluation
 
 RIVAL = "scripted:tactician"
 
@@ -23,8 +23,8 @@ def trial(settings, seed, battles, games):
     seconds = time.monotonic() - began
     with tempfile.TemporaryDirectory() as folder:
         rl.save(state, folder)
-        result = contests.evaluate(
-            contests.venue([folder, RIVAL], {}), folder, RIVAL, games, seed=0
+        result = evaluation.evaluate(
+            evaluation.match([folder, RIVAL], {}), folder, RIVAL, games, seed=0
         )
     print(
         f"{settings or 'default'}, seed {seed}: {result.score:.2f} "

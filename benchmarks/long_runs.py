@@ -15,9 +15,9 @@ import royalelearn as rl
 from benchmarks.ladder_simulation import climb
 from royalelearn.kernels.plan import live_actor
 from royalelearn.nets.blas import one_thread
-from royalelearn.run import logs
 from royalelearn.run.loop import Limits, train
 from royalelearn.run.start import start
+from royalelearn.storage import logs
 
 
 def with_history(state, snapshots):

@@ -13,7 +13,7 @@ import psutil
 import royalelearn as rl
 from royalelearn.rollout.collect import close_workers
 
-CREWS = {
+POOLS = {
     "one worker": {"rollout.workers": 1},
     "two workers": {"rollout.workers": 2},
     "two workers on Ray": {"rollout.workers": 2, "rollout.executor": "ray"},
@@ -25,13 +25,13 @@ def default_with(changes):
 
 
 def workers(rounds=9):
-    """Each round, every crew plays the same 64 new battles. The first round warms them."""
-    threads = {name: ThreadPoolExecutor(1) for name in CREWS}  # a thread keeps its own crew
-    speeds = {name: [] for name in CREWS}
+    """Each round, every pool plays the same 64 new battles. The first round warms them."""
+    threads = {name: ThreadPoolExecutor(1) for name in POOLS}  # a thread keeps its own pool
+    speeds = {name: [] for name in POOLS}
     for seed in range(1 + rounds):
         plan = rl.plan(rl.init(default_with({"rollout.battles": 64, "master_seed": seed})))
         digests = set()
-        for name, changes in CREWS.items():
+        for name, changes in POOLS.items():
             began = time.perf_counter()
             batch = threads[name].submit(rl.collect, plan, default_with(changes)).result()
             seconds = time.perf_counter() - began
@@ -40,7 +40,7 @@ def workers(rounds=9):
         assert len(digests) == 1
     for thread in threads.values():
         thread.submit(close_workers).result()
-    for slower, faster in pairwise(CREWS):
+    for slower, faster in pairwise(POOLS):
         ratios = [a / b for a, b in zip(speeds[faster], speeds[slower], strict=True)][1:]
         print(
             f"{faster}, {median(speeds[faster][1:]):,.0f} env steps a second, over {slower}: "

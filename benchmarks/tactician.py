@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from royalelearn.config.experiment import Component, EnvConfig
-from royalelearn.rollout.arena import Arena
-from royalelearn.rollout.envs import make_env
-from royalelearn.rollout.scripts import seat_script
+from royalelearn.rollout.env.building import make_env
+from royalelearn.rollout.env.wrapper import BattleEnv
+from royalelearn.rollout.opponents.scripts import seat_script
 from royalelearn.tree import build
 
-FIELDS = json.loads(files("royalelearn.rollout").joinpath("decks.json").read_text("utf-8"))
+FIELDS = json.loads(files("royalelearn.rollout.env").joinpath("decks.json").read_text("utf-8"))
 DECKS = FIELDS["field"] | FIELDS["modern"]
 
 
@@ -43,7 +43,7 @@ def arena_of(deck):
             {"name": "CachedTileParser", "args": {"ability_buttons": True}}, Component
         ),
     )
-    return Arena(make_env(config), skips_builds=True)
+    return BattleEnv(make_env(config), skips_builds=True)
 
 
 def measure(deck, games, rival="patient"):

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from royalelearn import config
 from royalelearn.kernels.alarms import ALARMS
-from royalelearn.metrics import METRICS, POPULATIONS
+from royalelearn.kernels.metrics import METRICS, POPULATIONS
 
 DOCS = Path(__file__).parent
 ROOT = DOCS.parent

@@ -95,7 +95,7 @@ def terms(state, lesson, weights=None):
     ours = list(choices(state, rows, output))
     found["value"] = list((output.value - torch.tensor(lesson.target)) ** 2 / 2)
     if config.forecast_weight:
-        found["forecast"] = list(((output.foresee() - _damage_ahead(state, rows)) ** 2).mean(1))
+        found["forecast"] = list(((output.forecast() - _damage_ahead(state, rows)) ** 2).mean(1))
     for at in np.flatnonzero(rows.choice):
         ratio, gain = (_log_prob(ours[at]) - rows.log_prob[at]).exp(), float(lesson.advantage[at])
         if gain >= 0:
@@ -107,7 +107,7 @@ def terms(state, lesson, weights=None):
         for name, (head, _) in ours[at].items():
             found[name].append(head.entropy())
         if rows.action[at]:
-            found["neglect"].append(-ours[at]["card"][0].logits.mean())
+            found["uniform_kl"].append(-ours[at]["card"][0].logits.mean())
     if (teacher := state.learner.teacher) and state.config.warm_start.kl_weight:
         taught = choices(state, rows, forward(state, rows, teacher.weights))
         found["teacher"] = [
@@ -126,7 +126,7 @@ def loss(state, lesson, weights):
         - config.entropy_wait * sum(found["wait"])
         - config.entropy_card * sum(found["card"])
         - config.entropy_tile * sum(found["tile"])
-        + config.card_floor * sum(found["neglect"])
+        + config.card_floor * sum(found["uniform_kl"])
         + state.config.warm_start.kl_weight * sum(found["teacher"])
     )
     critic = sum(found["value"]) + config.forecast_weight * sum(found["forecast"])
@@ -141,8 +141,8 @@ def gradient(state, lesson, weights=None):
         for name, value in (weights or state.learner.weights).items()
     }
     total = loss(state, lesson, leaves)
-    slopes = torch.autograd.grad(total, list(leaves.values()), materialize_grads=True)
-    return {name: slope.double().numpy() for name, slope in zip(leaves, slopes, strict=True)}
+    gradients = torch.autograd.grad(total, list(leaves.values()), materialize_grads=True)
+    return {name: grad.double().numpy() for name, grad in zip(leaves, gradients, strict=True)}
 
 
 def _muon(momentum):
@@ -159,16 +159,16 @@ def descend(state, lesson, steps, learns=lambda name: True):
     (beta1, beta2), mean, square = config.adam_betas, defaultdict(float), defaultdict(float)
     matrices = _network(state).matrices if config.muon else ()
     for step in range(1, steps + 1):
-        slopes = {n: g for n, g in gradient(state, lesson, weights).items() if learns(n)}
-        norms.append(sum((slope**2).sum() for slope in slopes.values()) ** 0.5)
-        for name, slope in slopes.items():
-            slope = slope * min(1, config.max_grad_norm / norms[-1])
-            mean[name] = beta1 * mean[name] + (1 - beta1) * slope
-            square[name] = beta2 * square[name] + (1 - beta2) * slope**2
+        gradients = {n: g for n, g in gradient(state, lesson, weights).items() if learns(n)}
+        norms.append(sum((grad**2).sum() for grad in gradients.values()) ** 0.5)
+        for name, grad in gradients.items():
+            grad = grad * min(1, config.max_grad_norm / norms[-1])
+            mean[name] = beta1 * mean[name] + (1 - beta1) * grad
+            square[name] = beta2 * square[name] + (1 - beta2) * grad**2
             spread = np.sqrt(square[name] / (1 - beta2**step)) + config.adam_eps
             down = mean[name] / (1 - beta1**step) / spread
             if name in matrices:
-                down = config.muon * _muon(beta1 * mean[name] + (1 - beta1) * slope)
+                down = config.muon * _muon(beta1 * mean[name] + (1 - beta1) * grad)
             own_rate = config.critic_learning_rate if name.startswith("critic") else None
             rate = state.backoff.scale * (own_rate or config.learning_rate)
             weights[name] = weights[name] - rate * down

@@ -12,7 +12,7 @@ from royalelearn import packed
 from royalelearn.batch import GOES_ON, TERMINATED, TRUNCATED, Actor
 from royalelearn.config.experiment import BackoffConfig, GateConfig, PPOConfig, RewardConfig
 from royalelearn.layout import MASK
-from royalelearn.state import Backoff, Counters, Gate, Scaler, Terms
+from royalelearn.state import Backoff, Counters, Gate, GateRules, Scaler
 from royalelearn.tree import FrozenMap
 from tests.support import play, smoke
 
@@ -212,7 +212,7 @@ def gates(draw):
     def scores(*names):
         return FrozenMap({name: draw(between(0, 1)) for name in names[draw(st.integers(0, 2)) :]})
 
-    terms = Terms(
+    terms = GateRules(
         config=draw(gate_configs),
         champion=draw(st.sampled_from(["champion"] * 7 + [None])),
         anchors=scores("x", "y", "z"),

@@ -18,8 +18,8 @@ from royalegym.protocol import (
     SpawnSpec,
 )
 
-from royalelearn.rollout.facts import fact_table, facts, forms
-from royalelearn.rollout.reward import ShapedReward
+from royalelearn.rollout.env.facts import fact_table, facts, forms
+from royalelearn.rollout.env.reward import ShapedReward
 
 ENGINE = RustEngine()
 CARDS = {card.name: card for card in ENGINE.cards()}

@@ -14,7 +14,7 @@ import royalelearn as rl
 from royalelearn.config.experiment import GateConfig, LadderConfig, MixConfig
 from royalelearn.kernels import gate, ladder, matchmaker, pool, rating, sprt
 from royalelearn.kernels.plan import live_actor
-from royalelearn.state import Gate, Pair, Results, Terms
+from royalelearn.state import Gate, GateRules, Pair, Results
 from royalelearn.tree import FrozenMap
 from tests.support import on_the_engine, smoke_batch, smoke_state
 
@@ -129,7 +129,7 @@ def test_the_log_likelihood_ratio_equals_a_general_optimisers(counts, low, high)
 @given(st.randoms(use_true_random=True), st.floats(0, 1), st.booleans(), st.integers(1, 8))
 def test_every_gate_ends_with_no_seed_played_twice_against_an_opponent(random, skill, sure, room):
     known = {"anchors": FrozenMap({"x": 0.5, "y": 0.9}), "rivals": FrozenMap({"r": 0.6, "s": 0.7})}
-    terms = Terms(config=GateConfig(max_pairs=20), champion="c", sure_of_a_place=sure, **known)
+    terms = GateRules(config=GateConfig(max_pairs=20), champion="c", sure_of_a_place=sure, **known)
     running = Gate(candidate=smoke_state(0).ladder.pool[0], terms=terms)
     while wanted := gate.wanted(running, room):
         assert gate.decision(running, 0) is None and len(wanted) <= room

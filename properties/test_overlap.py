@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import royalelearn as rl
 from properties.test_resume import BUSY_LADDER
 from royalelearn.kernels.plan import plan_ahead
-from royalelearn.run import logs
+from royalelearn.storage import logs
 from tests.support import advance, on_the_engine, play, rows, run_new, run_on, smoke
 
 OVERLAP = BUSY_LADDER | {"rollout.overlap": True}

@@ -10,8 +10,9 @@ from royalegym import Winner
 import royalelearn as rl
 from properties import test_learning, test_resume, test_reward, test_rollout, test_rows
 from royalelearn.kernels import adam, advantage, loss, scaler, schedules
-from royalelearn.rollout import arena, rows
-from royalelearn.rollout.reward import ShapedReward
+from royalelearn.rollout import rows
+from royalelearn.rollout.env import wrapper
+from royalelearn.rollout.env.reward import ShapedReward
 from royalelearn.state import Backoff
 from tests.support import smoke
 
@@ -51,13 +52,13 @@ def test_a_skipped_memory_update_is_caught(monkeypatch):
         test_rollout.test_the_rollout_equals_the_stock_vector_env_on_the_same_seeds_and_actions
     )
     law("spatial", "random", 0)
-    monkeypatch.setattr(arena, "remember", lambda *_: None)
+    monkeypatch.setattr(wrapper, "remember", lambda *_: None)
     with pytest.raises(AssertionError, match="vector"):
         law("spatial", "random", 0)
 
 
 def test_start_up_notices_a_memory_that_it_cannot_keep_and_builds_every_step(monkeypatch):
-    monkeypatch.setattr(arena, "remember", lambda *_: None)
+    monkeypatch.setattr(wrapper, "remember", lambda *_: None)
     assert not rl.init(
         smoke({"env.obs_builder": {"name": "SpatialObsBuilder"}})
     ).layout.skips_builds

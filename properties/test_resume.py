@@ -8,7 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import royalelearn as rl
-from royalelearn.run import logs
+from royalelearn.storage import logs
 from tests.support import advance, cli, on_the_engine, rows, run_new, run_on, smoke, smoke_state
 
 LENGTH = 24

@@ -13,8 +13,8 @@ from msgspec.structs import asdict, replace
 from properties.strategies import between, played, reward_configs, turns
 from royalelearn.batch import TERMINATED
 from royalelearn.config.experiment import EnvConfig, RewardConfig
-from royalelearn.rollout import envs
-from royalelearn.rollout.reward import ShapedReward
+from royalelearn.rollout.env import building
+from royalelearn.rollout.env.reward import ShapedReward
 from tests.support import on_the_engine
 
 teams = st.sampled_from([0, 1])
@@ -23,7 +23,7 @@ teams = st.sampled_from([0, 1])
 @cache
 def opening():
     """The engine, and the first state of a battle."""
-    env = envs.make_env(EnvConfig())
+    env = building.make_env(EnvConfig())
     env.reset(seed=0)
     return env.engine, env.battle_state
 

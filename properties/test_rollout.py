@@ -16,8 +16,8 @@ from royalelearn.batch import Battle
 from royalelearn.config.experiment import EnvConfig
 from royalelearn.kernels.seating import tables
 from royalelearn.layout import MASK
-from royalelearn.rollout import envs
-from royalelearn.rollout.reward import ShapedReward
+from royalelearn.rollout.env import building
+from royalelearn.rollout.env.reward import ShapedReward
 from tests.support import INLINE, on_the_engine, play, smoke, smoke_batch, smoke_state
 
 seeds = st.integers(0, 2**31)
@@ -56,7 +56,7 @@ def test_the_rollout_equals_the_stock_vector_env_on_the_same_seeds_and_actions(b
     batch = play(state)
     rows, take = batch.rows, packed.taker(batch.rows.obs)
     plain = rl.with_value(state.config.env, "action_parser", {"name": "TileActionParser"})
-    stock = rg.ClashSelfPlayVecEnv(1, lambda: envs.make_env(plain), viser=None)
+    stock = rg.ClashSelfPlayVecEnv(1, lambda: building.make_env(plain), viser=None)
     stock.envs[0].reward_fn.set_gamma(batch.gamma)
     for episode in batch.episodes:
         ours = rows.battle == episode.battle.ordinal
@@ -114,7 +114,7 @@ def test_the_batch_is_the_same_for_any_number_of_workers(workers):
 
 @cache
 def env_of(**settings):
-    return envs.make_env(EnvConfig(**settings))
+    return building.make_env(EnvConfig(**settings))
 
 
 def random_battle(env, seed):

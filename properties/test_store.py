@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 import royalelearn as rl
-from royalelearn.run import folders, logs, sealed
 from royalelearn.run.loop import Limits, train
 from royalelearn.run.resume import resume
+from royalelearn.storage import folders, formats, logs
 from tests.support import advance, contents, on_the_engine, rows, run_new, run_on, smoke_state
 
 
@@ -124,7 +124,7 @@ class Folder(RuleBasedStateMachine):
 
     @invariant()
     def every_checkpoint_is_sound_and_no_row_is_lost(self):
-        assert all(sealed.verify(checkpoint) for checkpoint in folders.checkpoints(self.run))
+        assert all(formats.verify(checkpoint) for checkpoint in folders.checkpoints(self.run))
         found = {
             row["run/state_digest"]
             for log in self.run.rglob(logs.METRICS)

@@ -14,8 +14,8 @@ from hypothesis.extra import numpy as hnp
 import royalelearn as rl
 from royalelearn import tree
 from royalelearn.config import Runtime
-from royalelearn.run import checkpoint, files, sealed
-from royalelearn.run.provenance import Origin
+from royalelearn.storage import checkpoint, files, formats
+from royalelearn.storage.provenance import Origin
 from royalelearn.tree import FrozenMap, Node
 from tests.support import on_the_engine, smoke_batch, smoke_state
 
@@ -86,8 +86,8 @@ def with_leaf(node, path, value):
 @given(trees)
 def test_any_tree_comes_back_from_its_stored_form(value):
     with tempfile.TemporaryDirectory() as folder:
-        files.write_folder(Path(folder) / "tree", sealed.contents(value, "bot", {}))
-        loaded = tree.build(sealed.read(Path(folder) / "tree")[1], Holder)
+        files.write_folder(Path(folder) / "tree", formats.contents(value, "bot", {}))
+        loaded = tree.build(formats.read(Path(folder) / "tree")[1], Holder)
     assert same(loaded, value)
     assert rl.digest(loaded) == rl.digest(value)
 

@@ -86,8 +86,8 @@ def test_an_update_is_torchs_adam_on_the_clipped_gradient_from_the_trees_moments
         name: torch.tensor(value, requires_grad=True) for name, value in learner.weights.items()
     }
     optimiser = torch.optim.Adam(weights.values(), told.rates.actor, told.config.ppo.adam_betas)
-    for name, slope in ppo.gradient(learner, material, told).items():
-        weights[name].grad = torch.tensor(slope)
+    for name, gradient in ppo.gradient(learner, material, told).items():
+        weights[name].grad = torch.tensor(gradient)
         moments = (
             torch.tensor(moment[name]) for moment in (learner.adam.mean, learner.adam.square)
         )
@@ -121,10 +121,10 @@ def test_the_matrices_take_muons_step_from_the_trees_momentum_and_all_else_adams
     state, material = smoke_state(iteration), taught(iteration)
     learner, once = state.learner, {"epochs": 1, "batch_size": 10**6, "max_grad_norm": 1e9}
     told = setting(state, **once)
-    slopes, (after, _) = ppo.gradient(learner, material, told), ppo.step(learner, material, told)
+    gradients, (after, _) = ppo.gradient(learner, material, told), ppo.step(learner, material, told)
     expected = dict(ppo.step(learner, material, setting(state, **once, muon=0))[0].weights)
     for name in Lanes.matrices:
-        nesterov = 0.81 * learner.adam.mean[name] + 0.19 * slopes[name]
+        nesterov = 0.81 * learner.adam.mean[name] + 0.19 * gradients[name]
         down = muon.direction(torch.tensor(nesterov)).numpy()
         expected[name] = learner.weights[name] - 0.2 * told.rates.actor * down
     for name, weight in expected.items():

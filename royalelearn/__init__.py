@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from royalelearn import config, kernels
-    from royalelearn.difference import diff
     from royalelearn.errors import Refusal
     from royalelearn.kernels.plan import plan
     from royalelearn.kernels.step import step
+    from royalelearn.learner import Learner
     from royalelearn.rollout.collect import collect
-    from royalelearn.run.bots import load_bot
-    from royalelearn.run.checkpoint import load, save
     from royalelearn.run.create import init
-    from royalelearn.run.learner import Learner
-    from royalelearn.run.validity import with_value
+    from royalelearn.storage.bots import load_bot
+    from royalelearn.storage.checkpoint import load, save
+    from royalelearn.storage.validity import with_value
     from royalelearn.tree import digest
+    from royalelearn.tree.diff import diff
 
 __all__ = [
     "Learner",
@@ -42,18 +42,18 @@ __version__ = "1.1.0"
 
 # Imported on first use, so that a command that needs no torch does not wait for it.
 _HOMES = {
-    "Learner": "run.learner",
+    "Learner": "learner",
     "Refusal": "errors",
     "collect": "rollout.collect",
-    "diff": "difference",
+    "diff": "tree.diff",
     "digest": "tree",
     "init": "run.create",
-    "load": "run.checkpoint",
-    "load_bot": "run.bots",
+    "load": "storage.checkpoint",
+    "load_bot": "storage.bots",
     "plan": "kernels.plan",
-    "save": "run.checkpoint",
+    "save": "storage.checkpoint",
     "step": "kernels.step",
-    "with_value": "run.validity",
+    "with_value": "storage.validity",
 }
 
 

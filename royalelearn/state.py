@@ -35,7 +35,7 @@ class Adam(Node, frozen=True, kw_only=True):
     """Those of the steps that the actor sat out."""
 
 
-class Learner(Node, frozen=True, kw_only=True):
+class LearnerState(Node, frozen=True, kw_only=True):
     weights: FrozenMap[Array]
     """float32. Names that start with "critic" are not part of the actor."""
     adam: Adam
@@ -77,7 +77,7 @@ class Pair(Node, frozen=True, kw_only=True):
     """The candidate's, as blue and as red."""
 
 
-class Terms(Node, frozen=True, kw_only=True):
+class GateRules(Node, frozen=True, kw_only=True):
     """What a candidate has to do, fixed when its gate opens."""
 
     config: GateConfig
@@ -92,11 +92,11 @@ class Terms(Node, frozen=True, kw_only=True):
 
 class Gate(Node, frozen=True, kw_only=True):
     candidate: Snapshot
-    terms: Terms
+    terms: GateRules
     pairs: tuple[Pair, ...] = ()
 
 
-class Decision(Node, frozen=True, kw_only=True):
+class GateResult(Node, frozen=True, kw_only=True):
     """How a gate ended, with all that is needed to play it again."""
 
     iteration: int
@@ -107,7 +107,7 @@ class Decision(Node, frozen=True, kw_only=True):
     log_likelihood_ratio: float | None
     score: tuple[float, float, float] | None
     """Against the champion, with its 95% interval."""
-    terms: Terms
+    terms: GateRules
     pairs: tuple[Pair, ...]
 
 
@@ -145,7 +145,7 @@ class Ladder(Node, frozen=True, kw_only=True):
     admitted_at: int = 0
     """Env steps at the latest candidate, and at the latest admission."""
     promotions: int = 0
-    decision: Decision | None = None
+    decision: GateResult | None = None
     results: Results = Results()
     ratings: Ratings = Ratings()
     recent: tuple[tuple[str, float], ...] = ()
@@ -169,7 +169,7 @@ class State(Node, frozen=True, kw_only=True):
     config: Experiment
     layout: Layout
     counters: Counters
-    learner: Learner
+    learner: LearnerState
     backoff: Backoff
     scaler: Scaler
     ladder: Ladder

@@ -12,11 +12,11 @@ from hypothesis import Phase, settings
 from msgspec.structs import replace
 
 import royalelearn as rl
-from royalelearn.run import logs, sealed
 from royalelearn.run.loop import Limits, train
-from royalelearn.run.migrations import FORMAT
 from royalelearn.run.resume import resume
 from royalelearn.run.start import start
+from royalelearn.storage import formats, logs
+from royalelearn.storage.migrations import FORMAT
 
 ROOT = Path(__file__).parent.parent
 INLINE = rl.config.override(rl.config.Config(), {"rollout.executor": "inline"}).runtime
@@ -127,16 +127,16 @@ def cli(*words, cwd, code=0, env=None):
     return done.stdout + done.stderr
 
 
-def reseal(folder, edit_tree=None, edit_manifest=None):
+def rewrite(folder, edit_tree=None, edit_manifest=None):
     """Edit a stored tree and make its manifest agree, as a stranger or another version could."""
-    fields, plain = sealed.read(folder)
+    fields, plain = formats.read(folder)
     kind, fields["format_version"] = fields["kind"], FORMAT
     if edit_tree:
         edit_tree(plain)
     if edit_manifest:
         edit_manifest(fields)
     kept = {k: v for k, v in fields.items() if k not in ("files", "state_digest")}
-    for name, data in sealed.contents(plain, kind, kept).items():
+    for name, data in formats.contents(plain, kind, kept).items():
         (folder / name).write_bytes(data)
 
 

@@ -3,7 +3,7 @@ import pytest
 import royalelearn as rl
 from royalelearn.config.experiment import AlarmConfig
 from royalelearn.kernels import alarms
-from royalelearn.metrics import METRICS, POPULATIONS, declaration
+from royalelearn.kernels.metrics import METRICS, POPULATIONS, declaration
 from tests.support import advance, rows, smoke, smoke_state
 
 HEALTHY_AND_BAD = {

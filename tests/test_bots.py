@@ -11,7 +11,8 @@ from royalelearn import packed
 from royalelearn.layout import MASK
 from royalelearn.rollout.bot import Bot
 from royalelearn.rollout.game import Seat
-from royalelearn.run import bots, contests
+from royalelearn.storage import bots
+from royalelearn.tools import evaluation
 from tests.support import advance, play, smoke, smoke_batch, smoke_state
 from tests.test_envs import CASES
 
@@ -80,11 +81,11 @@ def test_in_a_match_a_bot_stacks_the_frames_that_it_learned_with_whatever_its_op
         state = rl.init(smoke({"obs.frame_stack": 2, "ppo.forced_rows": name}))
         rl.save(state, tmp_path / name)
     players, seen = (str(tmp_path / "fold"), str(tmp_path / "all")), Counter()
-    venue = contests.venue(players, {"rollout.executor": "inline", "rollout.max_decisions": 60})
+    match = evaluation.match(players, {"rollout.executor": "inline", "rollout.max_decisions": 60})
     with pytest.MonkeyPatch.context() as patch:
         see = Seat.see
         patch.setattr(Seat, "see", lambda seat, obs: seen.update([seat.index]) or see(seat, obs))
-        (episode,) = contests.play(venue, [("eval", 0, players)])
+        (episode,) = evaluation.play(match, [("eval", 0, players)])
     assert seen[0] == episode.sides[0].choices < episode.steps == seen[1]
 
 

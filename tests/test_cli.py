@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import royalelearn as rl
-from royalelearn.run import folders, logs
+from royalelearn.storage import folders, logs
 from tests.support import cli, contents, rows, run_new, smoke_state, way_on
 
 SMOKE = "--profile", "smoke", "--set", "rollout.executor=inline"

@@ -12,7 +12,7 @@ import pytest
 
 import royalelearn as rl
 from royalelearn.rollout.collect import close_workers
-from royalelearn.run import contests
+from royalelearn.tools import evaluation
 from tests.support import (
     Notes,
     advance,
@@ -26,7 +26,7 @@ from tests.support import (
 )
 
 ray = pytest.importorskip("ray")
-cluster = pytest.importorskip("royalelearn.rollout.cluster")
+cluster = pytest.importorskip("royalelearn.rollout.executors.ray")
 cluster_utils = pytest.importorskip("ray.cluster_utils")
 
 pytestmark = pytest.mark.slow
@@ -77,7 +77,7 @@ def test_a_cluster_that_we_start_stays_on_loopback_and_gives_the_inline_digest(t
 
     run = str(tmp_path / "True")
     on_ray, inline = (
-        contests.evaluate(contests.venue([run], changes), run, "scripted:push", 12, 0)
+        evaluation.evaluate(evaluation.match([run], changes), run, "scripted:push", 12, 0)
         for changes in (RAY | {"rollout.workers": 2}, {"rollout.executor": "inline"})
     )
     assert on_ray == inline
@@ -150,7 +150,7 @@ def test_a_node_with_other_versions_is_refused_by_name(nodes, tmp_path):
 def test_no_thread_is_left_inside_ray_once_the_workers_are_closed(nodes):
     nodes.add()
     play(smoke_state(0), smoke(nodes.settings).runtime)
-    tending = [each for each in threading.enumerate() if "_tend" in each.name]
+    tending = [each for each in threading.enumerate() if "_supervise" in each.name]
     close_workers()
     assert tending and not any(each.is_alive() for each in tending)
 

@@ -11,19 +11,19 @@ from properties.test_update import setting
 from royalelearn import packed
 from royalelearn.kernels import lesson, ppo, sampling
 from royalelearn.kernels.objective import Objective
-from royalelearn.nets import resident
+from royalelearn.nets import device_rows
 from royalelearn.nets.footprint import rows_within
 from royalelearn.nets.torch_ops import TorchOps
 from royalelearn.rollout.collect import parcels
-from royalelearn.rollout.executors import Crew
-from royalelearn.rollout.processes import ProcessWorker
+from royalelearn.rollout.executors.pool import WorkerPool
+from royalelearn.rollout.executors.process import ProcessWorker
 from royalelearn.rollout.table import play_table
 from royalelearn.state import Scaler
 from tests.support import INLINE, advance, play, rows, run_new, run_on, smoke
 
 RESIDUAL = {"net": {"kind": "residual", "trunk_channels": 8, "trunk_blocks": 1}}
 SPATIAL = {"env.obs_builder": {"name": "SpatialObsBuilder", "args": {"card_identity": True}}}
-needs_a_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
 
 
 def taught(changes):
@@ -35,7 +35,7 @@ def taught(changes):
 def test_rows_unpack_on_a_device_as_on_the_host_and_its_loss_reads_nothing_back(changes):
     state, material = taught(changes)
     stored, at = material.rows.obs, np.random.default_rng(0).integers(len(material.rows), size=50)
-    there = resident.observer(TorchOps(), stored, state.layout)(at)
+    there = device_rows.observer(TorchOps(), stored, state.layout)(at)
     assert not rl.diff(
         {key: there[key].numpy() for key in there}, packed.observer(stored, state.layout)(at)
     )
@@ -53,8 +53,8 @@ def test_listing_empty_places_as_a_card_does_changes_the_gradient_only_by_roundi
     state, material = taught({})
     listed = ppo.gradient(state.learner, material, setting(state))
     monkeypatch.setattr(TorchOps, "present", lambda _, x: np.arange(len(x)))
-    for name, slope in ppo.gradient(state.learner, material, setting(state)).items():
-        assert slope == pytest.approx(listed[name], abs=1e-5)
+    for name, gradient in ppo.gradient(state.learner, material, setting(state)).items():
+        assert gradient == pytest.approx(listed[name], abs=1e-5)
 
 
 def test_bfloat16_blocks_give_nearly_the_gradient_and_leave_the_ratio_check_exact(monkeypatch):
@@ -71,10 +71,10 @@ def test_bfloat16_blocks_give_nearly_the_gradient_and_leave_the_ratio_check_exac
 
 def test_a_worker_that_is_served_plays_the_same_battles_and_never_loads_torch():
     plan = rl.plan(advance(rl.init(smoke(RESIDUAL | {"rollout.table_size": 4}))))
-    code, crew = parcels(plan, INLINE), Crew(ProcessWorker, lambda: 1, 300)
-    (served,) = crew.map(partial(play_table, code=code, card="cpu"), [plan])
-    assert list(crew.map(eval, ["'torch' in __import__('sys').modules"])) == [False]
-    crew.close()
+    code, pool = parcels(plan, INLINE), WorkerPool(ProcessWorker, lambda: 1, 300)
+    (served,) = pool.map(partial(play_table, code=code, card="cpu"), [plan])
+    assert list(pool.map(eval, ["'torch' in __import__('sys').modules"])) == [False]
+    pool.close()
     alone = play_table(plan, code).rows
     assert served.rows.action.tolist() == alone.action.tolist()
     assert served.rows.log_prob == pytest.approx(alone.log_prob, abs=1e-5)
@@ -90,7 +90,7 @@ def test_a_minibatch_grows_with_memory_and_shrinks_with_the_network():
     assert rows_within(0, large, layout, 1) == 1
 
 
-@needs_a_card
+@needs_a_gpu
 @pytest.mark.parametrize("net", [{}, RESIDUAL])
 def test_a_run_on_a_card_is_the_same_inline_and_on_workers(tmp_path, net):
     one, other = (
@@ -100,7 +100,7 @@ def test_a_run_on_a_card_is_the_same_inline_and_on_workers(tmp_path, net):
     assert not rl.diff(one, other)
 
 
-@needs_a_card
+@needs_a_gpu
 def test_a_run_moves_to_a_card_and_back(tmp_path):
     run_new(tmp_path, 1, RESIDUAL)
     run_on(tmp_path, 2, {"device": "cuda"})

@@ -6,7 +6,7 @@ import royalegym as rg
 
 import royalelearn as rl
 from royalelearn.config import Code
-from royalelearn.rollout import envs
+from royalelearn.rollout.env import building
 from royalelearn.run.resume import Consent
 from tests import parts
 from tests.support import Notes, advance, play, run_new, run_on, smoke, smoke_state
@@ -210,8 +210,10 @@ def test_a_forced_decision_builds_no_observation(monkeypatch):
         {"pool": 0, "scripted": 0},
     )
     play(state)
-    build = envs.UnitObsBuilder.view
-    monkeypatch.setattr(envs.UnitObsBuilder, "view", lambda *args: built.append(1) or build(*args))
+    build = building.UnitObsBuilder.view
+    monkeypatch.setattr(
+        building.UnitObsBuilder, "view", lambda *args: built.append(1) or build(*args)
+    )
     batch = play(state)
     bootstraps = 2 * len(batch.episodes)
     assert len(built) - bootstraps == len(batch.rows) < 2 * sum(e.steps for e in batch.episodes)
@@ -265,7 +267,9 @@ def test_weights_that_a_users_network_freezes_stay_as_they_are():
 )
 def test_there_are_buttons_whenever_a_champion_can_be_dealt(env, buttons):
     config = smoke({"env": env}).experiment.env
-    assert envs.make_env(config, engine=envs.spare_engine()).action_parser.n_buttons == buttons
+    assert (
+        building.make_env(config, engine=building.spare_engine()).action_parser.n_buttons == buttons
+    )
 
 
 def test_a_run_gains_buttons_with_a_champion_and_a_bot_without_any_can_start_or_seed_it(run):

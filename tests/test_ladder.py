@@ -8,8 +8,8 @@ import royalelearn as rl
 from benchmarks import ladder_simulation as simulation
 from royalelearn.config.experiment import GateConfig
 from royalelearn.kernels import gate, rating
-from royalelearn.run import contests
-from royalelearn.state import Gate, Pair, Ratings, Terms
+from royalelearn.state import Gate, GateRules, Pair, Ratings
+from royalelearn.tools import evaluation
 from royalelearn.tree import FrozenMap
 from tests.support import advance, play, smoke, smoke_state
 
@@ -17,7 +17,7 @@ WON, LOST = (1.0, 1.0), (0.0, 0.0)
 
 
 def decided(champion, anchor, rival, sure=False):
-    terms = Terms(
+    terms = GateRules(
         config=GateConfig(),
         champion="c",
         anchors=FrozenMap({"a": 0.9}),
@@ -117,7 +117,8 @@ def test_probes_report_a_score_with_n_and_an_interval_and_give_no_rows():
 def test_the_tactician_beats_patient(deck, least):
     players = "scripted:tactician", "scripted:patient"
     assert (
-        contests.evaluate(contests.venue(players, deck), *players, games=100, seed=0).score >= least
+        evaluation.evaluate(evaluation.match(players, deck), *players, games=100, seed=0).score
+        >= least
     )
 
 

@@ -13,7 +13,7 @@ from royalegym.protocol import SpawnSpec
 import royalelearn as rl
 from royalelearn.config import settings, sizing
 from royalelearn.config.profiles import PROFILES
-from royalelearn.rollout import probe
+from royalelearn.rollout.env import fingerprint
 from royalelearn.rollout.observation import UnitObsBuilder
 from tests import parts
 from tests.support import ROOT, advance, rows, smoke, smoke_batch, smoke_state, wait_for
@@ -47,7 +47,7 @@ def test_it_trains_to_a_total_carries_on_and_saves_a_bot_whose_env_loads(tmp_pat
         learner("b", resume=False).learn(900)
     path = learner("b").save(tmp_path / "bot")
     env = rl.Learner.load_env(path)
-    assert probe.describe(env) == rl.with_value(straight.state.layout, "components", {})
+    assert fingerprint.describe(env) == rl.with_value(straight.state.layout, "components", {})
     assert rg.play_battle(env, rl.Learner.load_policy(path), "noop").winner == rg.Winner.BLUE
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import royalelearn as rl
-from royalelearn.run import folders, logs, migrations, sealed
+from royalelearn.storage import folders, formats, logs, migrations
 from tests.stored import make
-from tests.support import ROOT, advance, reseal, rows, smoke_state, way_on
+from tests.support import ROOT, advance, rewrite, rows, smoke_state, way_on
 
 QUICK = "overlap", "random-decks", "first-crown", "warm-start", "ignored-keys"
 
@@ -69,7 +69,7 @@ def test_a_setting_that_a_checkpoint_is_older_than_takes_its_default_on_record(i
         )
 
     (run / logs.METRICS).unlink()
-    reseal(folders.locate(run), older)
+    rewrite(folders.locate(run), older)
     assert rl.load(run) == smoke_state(12)
     assert "ppo.dual_clip: 3" in invoke("resume", "--run", run, "--until-iterations", 13)
     assert rows(run, logs.CHANGES)[0]["changed"] == {"ppo.dual_clip": [None, 3]}
@@ -78,8 +78,8 @@ def test_a_setting_that_a_checkpoint_is_older_than_takes_its_default_on_record(i
 def test_a_checkpoint_is_verified_as_stored_and_only_then_migrated(release, tmp_path, monkeypatch):
     stored, migrated = shutil.copytree(release / "bots/overlap", tmp_path / "bot"), []
     monkeypatch.setitem(migrations.MIGRATIONS, 1, migrations.Migration(migrated.append, ()))
-    assert sealed.read(stored)[1] is migrated[0]
-    (stored / sealed.TREE).write_text("{}")
+    assert formats.read(stored)[1] is migrated[0]
+    (stored / formats.TREE).write_text("{}")
     with pytest.raises(rl.Refusal, match="does not match"):
-        sealed.read(stored)
+        formats.read(stored)
     assert len(migrated) == 1

@@ -8,15 +8,16 @@ import sys
 import pytest
 
 import royalelearn as rl
-from royalelearn.run import contests, folders, logs, provenance, sealed
 from royalelearn.run.resume import Consent, resume
+from royalelearn.storage import folders, formats, logs, provenance
+from royalelearn.tools import evaluation
 from tests.support import (
     At,
     Notes,
     advance,
     cli,
     contents,
-    reseal,
+    rewrite,
     rows,
     run_new,
     run_on,
@@ -54,9 +55,9 @@ def test_an_amended_state_is_not_saved_until_it_has_a_row(run):
 
 def test_a_damaged_checkpoint_is_refused_with_a_command_that_works(invoke, run):
     *_, sound, newest = folders.checkpoints(run)
-    (newest / sealed.ARRAYS).write_bytes(b"")
+    (newest / formats.ARRAYS).write_bytes(b"")
     printed = refused(invoke, run)
-    assert f"{newest / sealed.ARRAYS} does not match" in printed
+    assert f"{newest / formats.ARRAYS} does not match" in printed
     assert way_on(printed) == ["resume", "--checkpoint", str(sound)]
     invoke(*way_on(printed), "--until-iterations", 12)
     assert rl.load(run) == smoke_state(12)
@@ -78,7 +79,7 @@ def test_a_damaged_checkpoint_is_refused_with_a_command_that_works(invoke, run):
 )
 def test_a_missing_part_is_refused_or_starts_afresh(invoke, run, lose, named, part):
     (run / logs.METRICS).unlink()
-    reseal(folders.locate(run), lose)
+    rewrite(folders.locate(run), lose)
     assert named in refused(invoke, run)
     notes = Notes()
     with resume(run, {"checkpoint.strict_load": False}, notes) as opened:
@@ -96,7 +97,7 @@ def test_a_missing_part_is_refused_or_starts_afresh(invoke, run, lose, named, pa
     ],
 )
 def test_an_unknown_field_or_format_is_refused(invoke, run, edits, named):
-    reseal(folders.locate(run), **edits)
+    rewrite(folders.locate(run), **edits)
     assert named in refused(invoke, run)
 
 
@@ -135,7 +136,7 @@ def test_drift_is_refused_where_the_shapes_no_longer_fit(invoke, run, change):
 )
 def test_another_engine_catalogue_or_objective_is_another_identity(invoke, run, part, field, named):
     (run / logs.METRICS).unlink()
-    reseal(
+    rewrite(
         folders.locate(run),
         lambda tree: (tree[part] if part else tree).update({field: "old" if part else 0}),
     )
@@ -206,7 +207,7 @@ def test_gates_and_battles_from_before_a_change_replay_under_the_settings_that_t
     for ordinal in (3, 50, 70):
         assert "Verified" in invoke("replay", "--run", run, "--episode", ordinal)
     for candidate in {row["candidate"] for row in rows(run, logs.DECISIONS)}:
-        recorded, again = contests.replay_gate(run, candidate, {"rollout.executor": "inline"}, ())
+        recorded, again = evaluation.replay_gate(run, candidate, {"rollout.executor": "inline"}, ())
         assert recorded == again
 
 

@@ -18,12 +18,13 @@ import pytest
 from royalegym import RustEngine, load_trace, verify_trace
 
 import royalelearn as rl
-from royalelearn.rollout import envs
-from royalelearn.rollout.executors import Crew
-from royalelearn.rollout.processes import ProcessWorker
-from royalelearn.run import folders, logs, loop, sealed
+from royalelearn.rollout.env import building
+from royalelearn.rollout.executors.pool import WorkerPool
+from royalelearn.rollout.executors.process import ProcessWorker
+from royalelearn.run import loop
 from royalelearn.run.control import Control
 from royalelearn.run.resume import resume
+from royalelearn.storage import folders, formats, logs
 from tests.support import (
     At,
     cli,
@@ -44,7 +45,7 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals"
 
 
 def saved(run):
-    return [sealed.manifest(folder)["iteration"] for folder in folders.checkpoints(run)]
+    return [formats.manifest(folder)["iteration"] for folder in folders.checkpoints(run)]
 
 
 @pytest.mark.parametrize(
@@ -123,7 +124,7 @@ def doom(monkeypatch, trouble):
     battle = min(
         (b for table in rl.plan(smoke_state(2)).tables for b in table), key=lambda b: b.ordinal
     )
-    env = envs.make_env(smoke_state(0).config.env)
+    env = building.make_env(smoke_state(0).config.env)
     env.reset(seed=battle.seed)
     monkeypatch.setenv(
         "TROUBLE_HAND", str(env.battle_state.players[0].hand + env.battle_state.players[1].hand)
@@ -301,18 +302,18 @@ def test_a_worker_that_dies_half_way_through_sending_its_result_is_replaced(tmp_
         return bytes(100_000)
 
     (tmp_path / "lit").touch()
-    pool = Crew(ProcessWorker, lambda: 2, hang_seconds=300)
+    pool = WorkerPool(ProcessWorker, lambda: 2, hang_seconds=300)
     assert list(pool.map(job, [tmp_path / "lit", tmp_path / "unlit"])) == [bytes(100_000)] * 2
     assert pool.failures == 1
     pool.close()
 
 
 def test_a_worker_that_cannot_be_started_is_reported_with_the_cause():
-    def hire():
+    def start_worker():
         raise OSError(24, "Too many open files")
 
     with pytest.raises(rl.Refusal, match=r"could not be started.*Too many open files"):
-        list(Crew(hire, lambda: 2, hang_seconds=300).map(abs, [1, 2]))
+        list(WorkerPool(start_worker, lambda: 2, hang_seconds=300).map(abs, [1, 2]))
 
 
 LEARNS = """

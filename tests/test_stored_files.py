@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 
 import royalelearn as rl
 from royalelearn import tree
-from royalelearn.run import bots, files, folders, logs, sealed, trust
 from royalelearn.run.resume import resume
-from tests.support import contents, on_the_engine, reseal, smoke_state
+from royalelearn.storage import bots, files, folders, formats, logs, trust
+from tests.support import contents, on_the_engine, rewrite, smoke_state
 from tests.test_config import values
 
-FILES = sealed.MANIFEST, sealed.TREE, sealed.ARRAYS
+FILES = formats.MANIFEST, formats.TREE, formats.ARRAYS
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -54,14 +54,14 @@ def test_a_fuzzed_and_resealed_checkpoint_opens_or_is_refused(
 ):
     folder = tmp_path_factory.mktemp("fuzz") / "checkpoint"
     rl.save(smoke_state(5), folder)
-    fields = sealed.manifest(folder)
+    fields = formats.manifest(folder)
     paths = [
         p
         for p in tree.flatten(fields if in_manifest else smoke_state(5))
         if p.count(".") < 4 and "identity.env" not in p and "files." not in p
     ]
     path = ".".join(data.draw(st.sampled_from(paths)).split(".")[: data.draw(st.integers(1, 4))])
-    reseal(
+    rewrite(
         folder,
         **{"edit_manifest" if in_manifest else "edit_tree": lambda plain: put(plain, path, value)},
     )
@@ -112,7 +112,7 @@ def trap(tmp_path):
 def test_a_stored_name_is_not_imported_unless_the_user_names_its_module(
     invoke, run, trap, path, value
 ):
-    reseal(folders.locate(run), lambda plain: put(plain, path, value))
+    rewrite(folders.locate(run), lambda plain: put(plain, path, value))
     for words in (
         ["resume", "--run"],
         ["rate", "--run"],
@@ -143,14 +143,14 @@ def test_even_a_named_module_gives_only_its_own_things_of_the_right_kind(
     invoke, run, trap, path, value, cause
 ):
     (run / logs.METRICS).unlink()
-    reseal(folders.locate(run), lambda plain: put(plain, path, value))
+    rewrite(folders.locate(run), lambda plain: put(plain, path, value))
     assert cause in invoke("resume", "--run", run, "--import", "trap", code=2)
 
 
 def test_a_run_folder_never_goes_on_the_import_path(invoke, run, monkeypatch):
     (run / "smuggled.py").write_text("raise SystemExit(77)")
     (run / logs.METRICS).unlink()
-    reseal(folders.locate(run), lambda plain: put(plain, "config.env.factory", "smuggled:go"))
+    rewrite(folders.locate(run), lambda plain: put(plain, "config.env.factory", "smuggled:go"))
     monkeypatch.chdir(run)
     assert "cannot be imported" in invoke("resume", "--run", ".", "--import", "smuggled", code=2)
 
@@ -159,7 +159,7 @@ def test_a_stored_file_starts_no_outside_sink_and_chooses_no_folder(tmp_path, mo
     monkeypatch.chdir(tmp_path)
     rl.save(smoke_state(0), "alone")
     outward = {"runs_dir": str(tmp_path / "elsewhere"), "sinks": {"wandb": True, "viser": True}}
-    reseal(tmp_path / "alone", edit_manifest=lambda fields: fields["config"].update(outward))
+    rewrite(tmp_path / "alone", edit_manifest=lambda fields: fields["config"].update(outward))
     with resume("alone") as run:
         assert not (run.runtime.sinks.wandb or run.runtime.sinks.viser)
     assert {path.name for path in tmp_path.iterdir()} == {"alone", "runs"}
@@ -171,13 +171,13 @@ def test_a_stored_file_chooses_neither_leniency_nor_ray_nor_a_worker_count(run):
         fields["config"]["checkpoint"]["strict_load"] = False
 
     (run / "config.json").unlink()
-    reseal(folders.locate(run), edit_manifest=grab)
+    rewrite(folders.locate(run), edit_manifest=grab)
     with resume(run) as opened:
         assert (opened.runtime.rollout.executor, opened.runtime.rollout.workers) == (
             "process",
             "auto",
         )
-    reseal(folders.locate(run), lambda plain: plain.pop("scaler"))
+    rewrite(folders.locate(run), lambda plain: plain.pop("scaler"))
     with pytest.raises(rl.Refusal, match="lacks parts"), resume(run):
         pass
 
@@ -202,7 +202,7 @@ def test_a_field_that_nobody_has_listed_is_distrusted():
 )
 def test_a_bot_with_edited_sizes_is_refused_before_anything_is_built(tmp_path, edits, cause):
     bots.export(bots.bot_of(smoke_state(0)), tmp_path)
-    reseal(tmp_path, lambda plain: [put(plain, *edit) for edit in edits.items()])
+    rewrite(tmp_path, lambda plain: [put(plain, *edit) for edit in edits.items()])
     before = psutil.Process().memory_info().rss
     tracemalloc.start()
     with pytest.raises(rl.Refusal, match=cause) as refusal:
@@ -217,9 +217,9 @@ def test_paths_in_a_manifest_or_index_are_never_followed(run, tmp_path):
     with resume(run, {"checkpoint.keep": 1}):
         assert "precious" not in (run / "checkpoints/index.json").read_text()
     newest = folders.locate(run)
-    fields = sealed.manifest(newest)
-    (newest / sealed.MANIFEST).write_bytes(
-        sealed._sealed(fields | {"files": fields["files"] | {"../x": ""}})
+    fields = formats.manifest(newest)
+    (newest / formats.MANIFEST).write_bytes(
+        formats._signed(fields | {"files": fields["files"] | {"../x": ""}})
     )
     with pytest.raises(rl.Refusal, match="nothing else"):
         rl.load(run)
@@ -235,10 +235,10 @@ def test_a_link_in_a_run_is_refused(invoke, run, tmp_path):
 
 def test_size_and_nesting_have_limits(run):
     deep = json.loads("[" * 100 + "]" * 100)
-    reseal(folders.locate(run), lambda plain: plain.update(report=deep))
+    rewrite(folders.locate(run), lambda plain: plain.update(report=deep))
     with pytest.raises(rl.Refusal, match="nests deeper than the limit"):
         rl.load(run)
-    with (folders.locate(run) / sealed.TREE).open("wb") as file:
+    with (folders.locate(run) / formats.TREE).open("wb") as file:
         file.truncate(files.MAX_TEXT_BYTES + 1)
     with pytest.raises(rl.Refusal, match="larger than the limit"):
         rl.load(run)

@@ -6,7 +6,8 @@ import pytest
 import royalegym as rg
 
 import royalelearn as rl
-from royalelearn.run import bots, folders, page
+from royalelearn.storage import bots, folders
+from royalelearn.tools.report import page
 from tests.support import advance, contents, smoke_state
 
 

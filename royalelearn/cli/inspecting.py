@@ -35,10 +35,10 @@ def config(
 @app.command("diff-state")
 def diff_state(a: Stored, b: Stored, as_json: o.AsJson = False) -> None:
     """List what differs between two states. Exits with 0 if nothing does, and otherwise 1."""
-    from royalelearn.difference import diff
-    from royalelearn.run import folders, sealed
+    from royalelearn.storage import folders, formats
+    from royalelearn.tree.diff import diff
 
-    changes = diff(*(sealed.read(folders.locate(folder))[1] for folder in (a, b)))
+    changes = diff(*(formats.read(folders.locate(folder))[1] for folder in (a, b)))
     if as_json:
         o.show_json({"equal": not changes, "changes": list(changes)})
     else:
@@ -57,7 +57,8 @@ def identity(
     imports: o.Imports = None,
 ) -> None:
     """Print the identity and run id of a config or a run."""
-    from royalelearn.run import checkpoint, create, identity
+    from royalelearn.run import create
+    from royalelearn.storage import checkpoint, identity
 
     o.find_user_code(run)
     if run and (config or profile or sets):
@@ -72,7 +73,8 @@ def identity(
 @app.command()
 def rate(run: o.RunFolder, imports: o.Imports = None, as_json: o.AsJson = False) -> None:
     """Print a run's leaderboard, with 95% intervals."""
-    from royalelearn.run import checkpoint, standings
+    from royalelearn.storage import checkpoint
+    from royalelearn.tools.report import standings
 
     o.find_user_code(run)
     state = checkpoint.load(run, imports or ())
@@ -97,7 +99,8 @@ def report(
     imports: o.Imports = None,
 ) -> None:
     """Write one HTML page of a run's ratings, curves, cards and alarms."""
-    from royalelearn.run import outputs, page
+    from royalelearn.storage import outputs
+    from royalelearn.tools.report import page
 
     o.find_user_code(*runs)
     outputs.check_page(out)

@@ -59,7 +59,7 @@ def config(
 ) -> "Config":
     """A config file is the user's own word, unless it is one that a run stored."""
     from royalelearn import config
-    from royalelearn.run import folders, trust
+    from royalelearn.storage import folders, trust
 
     if file and profile:
         raise Refusal('Give --config or --profile. A file names its own with profile = "NAME".')
@@ -74,7 +74,7 @@ def config(
 
 def find_user_code(*stored: Path | str | None) -> None:
     """Look for users' modules in the current folder, unless it is part of what was stored."""
-    from royalelearn.run import folders
+    from royalelearn.storage import folders
 
     here = Path.cwd()
     inside = any(

@@ -9,7 +9,7 @@ from royalelearn.cli import options as o
 
 if TYPE_CHECKING:
     from royalelearn.batch import Episode
-    from royalelearn.run.contests import Venue
+    from royalelearn.tools.evaluation import Match
 
 app = Typer()
 
@@ -35,13 +35,13 @@ def evaluate(
 ) -> None:
     """Score A against B, from both seats."""
     from royalelearn.batch import MATCH_TEMPERATURE
-    from royalelearn.run import contests
+    from royalelearn.tools import evaluation
 
     o.find_user_code(a, b)
-    a, b, changes = contests.player(a), contests.player(b), o.changes(sets, workers)
+    a, b, changes = evaluation.player(a), evaluation.player(b), o.changes(sets, workers)
     temperature = MATCH_TEMPERATURE if temperature is None else temperature
-    venue = contests.venue([a, b], changes, imports or ())
-    result = contests.evaluate(venue, a, b, games, seed, temperature)
+    match = evaluation.match([a, b], changes, imports or ())
+    result = evaluation.evaluate(match, a, b, games, seed, temperature)
     if as_json:
         return o.show_json({"a": a, "b": b, **result._asdict()})
     return o.show(
@@ -60,10 +60,12 @@ def gate(
     imports: o.Imports = None,
 ) -> None:
     """Play the games of a gate again. Exits with 1 if they lead to another verdict."""
-    from royalelearn.run import contests
+    from royalelearn.tools import evaluation
 
     o.find_user_code(run)
-    recorded, again = contests.replay_gate(run, candidate, o.changes(None, workers), imports or ())
+    recorded, again = evaluation.replay_gate(
+        run, candidate, o.changes(None, workers), imports or ()
+    )
     for label, decision in (("recorded", recorded), ("played again", again)):
         if decision is None:
             o.show(f"{label}: the same games no longer decide it")
@@ -91,12 +93,14 @@ def play(
     imports: o.Imports = None,
 ) -> None:
     """Play one battle and write it as a replay page."""
-    from royalelearn.run import contests
+    from royalelearn.tools import evaluation
 
     o.find_user_code(checkpoint, opponent)
-    players = contests.player(checkpoint), contests.player(opponent)
-    venue = contests.venue(players, {"rollout.executor": "inline"} | o.changes(sets), imports or ())
-    _show_battle(venue, *contests.play(venue, [("eval", seed, players)]), out=out, viser=viser)
+    players = evaluation.player(checkpoint), evaluation.player(opponent)
+    match = evaluation.match(
+        players, {"rollout.executor": "inline"} | o.changes(sets), imports or ()
+    )
+    _show_battle(match, *evaluation.play(match, [("eval", seed, players)]), out=out, viser=viser)
 
 
 @app.command()
@@ -108,19 +112,19 @@ def replay(
     imports: o.Imports = None,
 ) -> None:
     """Rebuild a battle of a run from its seed and actions."""
-    from royalelearn.run import contests
+    from royalelearn.tools import evaluation
 
     o.find_user_code(run)
-    _show_battle(*contests.recorded(run, episode, imports or ()), out=out, viser=viser)
+    _show_battle(*evaluation.recorded(run, episode, imports or ()), out=out, viser=viser)
 
 
-def _show_battle(venue: "Venue", episode: "Episode", *, out: Path, viser: bool) -> None:
-    from royalelearn.rollout import replay
-    from royalelearn.run import outputs
+def _show_battle(match: "Match", episode: "Episode", *, out: Path, viser: bool) -> None:
+    from royalelearn.rollout.env import replay
+    from royalelearn.storage import outputs
 
     (blue, red), sides = episode.battle.players, episode.sides
     title = f"{blue} {sides[0].crowns}-{sides[1].crowns} {red}"
-    env = venue.make_env()
+    env = match.make_env()
     outputs.write_page(out, *replay.page_and_trace(replay.record(env, episode), title))
     o.show(f"{title}\nVerified, and written to {out} and {out.with_suffix('.msgpack')}")
     if viser:
@@ -141,7 +145,7 @@ def export(
     imports: o.Imports = None,
 ) -> None:
     """Write a small bot folder to share."""
-    from royalelearn.run import bots
+    from royalelearn.storage import bots
 
     o.find_user_code(source)
     if note := bots.export(bots.read_bot(source, imports or ()), out, onnx):

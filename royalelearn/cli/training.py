@@ -130,7 +130,8 @@ def verify_resume(
     allow_dirty: o.AllowDirty = False,
 ) -> None:
     """Prove that a config resumes exactly, across real processes."""
-    from royalelearn.run import diagnostics, trust
+    from royalelearn.storage import trust
+    from royalelearn.tools import diagnostics
 
     settings = o.config(config, profile, o.changes(sets, runs_dir=runs_dir), imports)
     named = [
@@ -165,8 +166,8 @@ def bench(
     as_json: o.AsJson = False,
 ) -> None:
     """Time whole training against merely stepping stock royalegym."""
-    from royalelearn.run.bench import bench
-    from royalelearn.run.checkpoint import load
+    from royalelearn.storage.checkpoint import load
+    from royalelearn.tools.bench import bench
 
     o.find_user_code(checkpoint)
     settings = o.config(config, profile, o.changes(sets, workers, runs_dir=runs_dir), imports)
@@ -203,7 +204,7 @@ def doctor(
     imports: o.Imports = None,
 ) -> None:
     """Check the env, its masks, the device and memory before a long run."""
-    from royalelearn.run import diagnostics
+    from royalelearn.tools import diagnostics
 
     o.find_user_code()
     settings = o.config(config, profile, o.changes(sets, workers, device=device), imports)

@@ -11,14 +11,13 @@ import msgspec
 import numpy as np
 from msgspec import Struct, structs
 
-from royalelearn import display
 from royalelearn.config.experiment import (
     Experiment,
 )
 from royalelearn.config.rules import conflicts, idle
 from royalelearn.config.runtime import Config
 from royalelearn.errors import Refusal, nearest, refuse_if
-from royalelearn.tree import MAX_DEPTH, build, children, with_value
+from royalelearn.tree import MAX_DEPTH, build, children, display, with_value
 
 __all__ = ["check", "dotted", "nest", "nested", "override", "settings", "stored"]
 

@@ -1,4 +1,4 @@
-"""The damage that each princess tower is about to take, which the network learns to foresee.
+"""The damage that each princess tower is about to take, which the network learns to forecast.
 
 A return is one number, late, for both lanes together. These are twelve, and each belongs to a lane.
 """

@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 
 from royalelearn.kernels import sprt
-from royalelearn.state import Decision, Gate
+from royalelearn.state import Gate, GateResult
 
 __all__ = ["decision", "wanted"]
 
@@ -76,14 +76,14 @@ def _verdict(gate: Gate, passed: bool) -> tuple[Literal["promoted", "admitted", 
     return "promoted", "beat the champion"
 
 
-def decision(gate: Gate, iteration: int) -> Decision | None:
+def decision(gate: Gate, iteration: int) -> GateResult | None:
     """How the gate ended, or None while it wants more pairs."""
     if wanted(gate, 1):
         return None
     passed, ratio = _duel(gate)
     verdict, reason = _verdict(gate, bool(passed))
     duel = _scores(gate, gate.terms.champion)
-    return Decision(
+    return GateResult(
         iteration=iteration,
         candidate=gate.candidate.name,
         digest=gate.candidate.digest,

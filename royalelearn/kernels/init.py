@@ -9,7 +9,7 @@ from royalelearn.kernels import adam, ladder, pool
 from royalelearn.kernels.rng import stream
 from royalelearn.layout import Layout
 from royalelearn.nets.policy import misfits, network, resized, without_critic
-from royalelearn.state import Backoff, Counters, Learner, Report, Scaler, State
+from royalelearn.state import Backoff, Counters, LearnerState, Report, Scaler, State
 from royalelearn.tree import FrozenMap
 
 __all__ = ["init"]
@@ -40,7 +40,7 @@ def init(
         config=config,
         layout=layout,
         counters=Counters(),
-        learner=Learner(weights=actor.weights, adam=adam.init(weights), teacher=start),
+        learner=LearnerState(weights=actor.weights, adam=adam.init(weights), teacher=start),
         backoff=Backoff(),
         scaler=Scaler(),
         ladder=ladder.init(actor, members, config.ladder),

@@ -11,14 +11,14 @@ from royalelearn.config.experiment import Experiment, LadderConfig
 from royalelearn.kernels import gate, pool, rating
 from royalelearn.state import (
     Counters,
-    Decision,
     Gate,
+    GateResult,
+    GateRules,
     Ladder,
     Pair,
     Ratings,
     Results,
     Snapshot,
-    Terms,
 )
 from royalelearn.tree import FrozenMap
 
@@ -116,7 +116,7 @@ def _open(ladder: Ladder, actor: Actor, counters: Counters, config: LadderConfig
         for m in ladder.pool
         if m.name not in (ladder.champion, candidate.name, *ladder.unrated)
     ]
-    terms = Terms(
+    terms = GateRules(
         config=config.gate,
         champion=None if candidate.name == ladder.champion else ladder.champion,
         anchors=champion_scores([SCRIPTED + name for name in config.anchors]),
@@ -127,7 +127,11 @@ def _open(ladder: Ladder, actor: Actor, counters: Counters, config: LadderConfig
 
 
 def _close(
-    ladder: Ladder, candidate: Snapshot, decision: Decision, counters: Counters, config: Experiment
+    ladder: Ladder,
+    candidate: Snapshot,
+    decision: GateResult,
+    counters: Counters,
+    config: Experiment,
 ) -> Ladder:
     if decision.verdict == "promoted":
         ladder = replace(ladder, champion=candidate.name, promotions=ladder.promotions + 1)

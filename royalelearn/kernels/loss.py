@@ -5,7 +5,7 @@ from torch import Tensor
 
 from royalelearn.config.experiment import PPOConfig
 
-__all__ = ["drift", "neglect", "policy", "value"]
+__all__ = ["drift", "policy", "uniform_kl", "value"]
 
 
 def policy(log_ratio: Tensor, advantage: Tensor, config: PPOConfig) -> Tensor:
@@ -25,7 +25,7 @@ def drift(log_ratio: Tensor) -> Tensor:
     return log_ratio.clamp(max=20).expm1() - log_ratio
 
 
-def neglect(log_probs: Tensor) -> Tensor:
+def uniform_kl(log_probs: Tensor) -> Tensor:
     """The mean of -log p over each row's legal entries: KL(uniform || p), but for a constant."""
     legal = log_probs > -torch.inf
     return -torch.where(legal, log_probs, 0).sum(1) / legal.sum(1)

@@ -16,8 +16,8 @@ from royalelearn.kernels.lesson import Lesson, framer
 from royalelearn.kernels.sampling import Sample
 from royalelearn.kernels.schedules import Rates
 from royalelearn.layout import MASK, Layout, Obs
-from royalelearn.nets import distribution, resident
-from royalelearn.nets.distribution import Heads, Judged
+from royalelearn.nets import device_rows, distribution
+from royalelearn.nets.distribution import Heads, Likelihoods
 from royalelearn.nets.network import Output
 from royalelearn.nets.policy import Policy, network
 from royalelearn.nets.torch_ops import TorchOps
@@ -54,7 +54,9 @@ class Objective:
         self.ops, self.config, self.rates, self.lesson = ops, config.ppo, rates, lesson
         self.actions = layout.actions
         self.network = network(config.net, layout, config.obs.frame_stack)
-        observer = packed.observer if ops.device.type == "cpu" else partial(resident.observer, ops)
+        observer = (
+            packed.observer if ops.device.type == "cpu" else partial(device_rows.observer, ops)
+        )
         self.frames = framer(lesson, observer(lesson.rows.obs, layout), config.obs.frame_stack)
         self.forecasts = (
             forecast.targets(lesson.rows, layout) if config.ppo.forecast_weight else None
@@ -66,11 +68,11 @@ class Objective:
         ops, config, lesson, at = self.ops, self.config, self.lesson, sample.at
         frames, choices = self.frames(at), sample.weight * lesson.rows.choice[at]
         output = self.network.forward(ops, weights, frames)
-        judged = self._judge(output, frames, at)
+        chosen = self._likelihoods(output, frames, at)
         each_row, each_choice = ops.tensor(sample.weight), ops.tensor(choices)
-        log_ratio = judged.log_prob - ops.tensor(lesson.rows.log_prob[at])
+        log_ratio = chosen.log_prob - ops.tensor(lesson.rows.log_prob[at])
 
-        def by_head(against: Heads | None = None, heads: Heads = judged.heads) -> list[Tensor]:
+        def by_head(against: Heads | None = None, heads: Heads = chosen.heads) -> list[Tensor]:
             """Each head's summed entropy, or its cross-entropy against other heads."""
             pairs = zip(heads, against or heads, strict=True)
             wait, card, tile = (distribution.entropy(ops, *pair) for pair in pairs)
@@ -84,7 +86,7 @@ class Objective:
             "clipped": (log_ratio.detach().expm1().abs() > config.clip_range).float() @ each_choice,
             **dict(zip(Heads._fields, by_head(), strict=True)),
         }
-        actor = sums["policy"] + config.card_floor * loss.neglect(judged.heads.card).sum()
+        actor = sums["policy"] + config.card_floor * loss.uniform_kl(chosen.heads.card).sum()
         for head, bonus in zip(Heads._fields, self.rates.entropy, strict=True):
             actor = actor - bonus * sums[head]
         if self.teacher:
@@ -93,20 +95,20 @@ class Objective:
             unknown = output.options[:, advice.options.shape[1] :].detach()
             options = ops.join([advice.options, unknown])[:, : output.options.shape[1]]
             advice = advice._replace(options=options)
-            taught = self._judge(advice, frames, at).heads
-            gaps = torch.stack(by_head(judged.heads, taught)) - torch.stack(by_head(None, taught))
+            taught = self._likelihoods(advice, frames, at).heads
+            gaps = torch.stack(by_head(chosen.heads, taught)) - torch.stack(by_head(None, taught))
             sums["teacher"] = gaps.sum()
             actor = actor + self.rates.teacher * sums["teacher"]
         critic = sums["value"]
-        if self.forecasts is not None and output.foresee:
-            misses = (output.foresee() - ops.tensor(self.forecasts[at])).square()
+        if self.forecasts is not None and output.forecast:
+            misses = (output.forecast() - ops.tensor(self.forecasts[at])).square()
             sums["forecast"] = misses.mean(1) @ each_row
             critic = critic + config.forecast_weight * sums["forecast"]
         counts = {
             "rows": sample.weight.sum(dtype=float),
             "choices": choices.sum(dtype=float),
-            "plays": len(judged.heads.card),
-            "placements": len(judged.heads.tile),
+            "plays": len(chosen.heads.card),
+            "placements": len(chosen.heads.tile),
         }
         return actor, critic, {name: sums[name].detach() for name in sums} | counts
 
@@ -117,13 +119,13 @@ class Objective:
             self.frames(at),
         )  # battles are played in float32
         weights = {name: ops.tensor(value) for name, value in played.items()}
-        judged = self._judge(self.network.forward(ops, weights, frames), frames, at)
-        log_ratio: Tensor = judged.log_prob - ops.tensor(self.lesson.rows.log_prob[at])
+        chosen = self._likelihoods(self.network.forward(ops, weights, frames), frames, at)
+        log_ratio: Tensor = chosen.log_prob - ops.tensor(self.lesson.rows.log_prob[at])
         return log_ratio.clamp(-20, 20).expm1().abs().mean()
 
-    def _judge(self, output: Output, frames: Sequence[Obs], at: Array) -> Judged:
+    def _likelihoods(self, output: Output, frames: Sequence[Obs], at: Array) -> Likelihoods:
         action = self.lesson.rows.action[at]
-        return distribution.judge(self.ops, output, frames[0][MASK], action, self.actions)
+        return distribution.likelihoods(self.ops, output, frames[0][MASK], action, self.actions)
 
 
 def metrics(tallies: Sequence[Tally]) -> dict[str, float]:

@@ -19,7 +19,7 @@ from royalelearn.kernels.schedules import Rates
 from royalelearn.layout import Layout
 from royalelearn.nets.network import CRITIC
 from royalelearn.nets.torch_ops import TorchOps, deterministic, has_bfloat16
-from royalelearn.state import Adam, Learner
+from royalelearn.state import Adam, LearnerState
 from royalelearn.tree import Array, FrozenMap
 
 __all__ = ["Setting", "Update", "gradient", "step"]
@@ -41,12 +41,14 @@ class Setting(NamedTuple):
 
 class Update(Protocol):
     def __call__(
-        self, learner: Learner, lesson: Lesson, setting: Setting
-    ) -> tuple[Learner, dict[str, float]]:
+        self, learner: LearnerState, lesson: Lesson, setting: Setting
+    ) -> tuple[LearnerState, dict[str, float]]:
         """The learner after this lesson, and metrics."""
 
 
-def step(learner: Learner, lesson: Lesson, setting: Setting) -> tuple[Learner, dict[str, float]]:
+def step(
+    learner: LearnerState, lesson: Lesson, setting: Setting
+) -> tuple[LearnerState, dict[str, float]]:
     """The default `Update`."""
     config, rates = setting.config.ppo, setting.rates
     if not (samples := list(sampling.epochs(lesson.rows, config, setting.rng))):
@@ -67,19 +69,19 @@ def step(learner: Learner, lesson: Lesson, setting: Setting) -> tuple[Learner, d
         matrices = flat.like.keys() & objective.network.matrices if config.muon else ()
         steps, sat_out, tallies = learner.adam.steps, learner.adam.frozen_steps, []
         for sample in samples:
-            slope, tally = _gradient(objective, flat, weights, sample)
-            slope *= learns
-            tally["grad_norm"] = norm = slope.norm()
-            slope *= (config.max_grad_norm / (norm + 1e-12)).clamp(max=1)
+            gradient, tally = _gradient(objective, flat, weights, sample)
+            gradient *= learns
+            tally["grad_norm"] = norm = gradient.norm()
+            gradient *= (config.max_grad_norm / (norm + 1e-12)).clamp(max=1)
             steps += 1
             sat_out += rates.actor_frozen
             taken = torch.where(is_critic, steps, max(1, steps - sat_out)) if sat_out else steps
             down, mean, square = adam.direction(
-                slope, mean, square, taken, config.adam_betas, config.adam_eps
+                gradient, mean, square, taken, config.adam_betas, config.adam_eps
             )
             if matrices:
                 momenta, ways = (
-                    flat.split(mean.lerp(slope, 1 - config.adam_betas[0])),
+                    flat.split(mean.lerp(gradient, 1 - config.adam_betas[0])),
                     flat.split(down),
                 )
                 for name in matrices:
@@ -97,7 +99,7 @@ def step(learner: Learner, lesson: Lesson, setting: Setting) -> tuple[Learner, d
 
 
 def gradient(
-    learner: Learner, lesson: Lesson, setting: Setting, sample: Sample | None = None
+    learner: LearnerState, lesson: Lesson, setting: Setting, sample: Sample | None = None
 ) -> FrozenMap[Array]:
     """The gradient of the loss over a sample or the whole lesson, before clipping."""
     sample = sample or sampling.whole(lesson.rows)
@@ -126,7 +128,7 @@ class _Flat(NamedTuple):
 
 @contextmanager
 def _working(
-    learner: Learner, lesson: Lesson, setting: Setting
+    learner: LearnerState, lesson: Lesson, setting: Setting
 ) -> Iterator[tuple[Objective, _Flat]]:
     config, device = setting.config, setting.device
     ops = TorchOps(device, config.ppo.bfloat16 and has_bfloat16(device))

@@ -144,13 +144,13 @@ def live(recent: Sequence[tuple[str, float]], ratings: Ratings, prior_elo: float
     met, scores = (np.array(column) for column in zip(*games, strict=True))
     theirs, precision = ratings.elo[met] / ELO, (ELO / prior_elo) ** 2
 
-    def slope(strength: float) -> float:
+    def gradient(strength: float) -> float:
         return float(
             (scores - expit(strength - theirs)).sum() - precision * (strength - theirs.mean())
         )
 
     reach = len(games) / precision + 1
-    strength = brentq(slope, theirs.mean() - reach, theirs.mean() + reach, maxiter=500)
+    strength = brentq(gradient, theirs.mean() - reach, theirs.mean() + reach, maxiter=500)
     weight = expit(strength - theirs) * expit(theirs - strength) + 1e-12
     own = ELO / np.sqrt(weight.sum() + precision)
     # The opponents' errors are taken to move together, which they mostly do.

@@ -37,4 +37,4 @@ def ordinary(scaler: Scaler, returns: Array, starts: Array) -> Array:
     is_freak = largest > FREAK * max(
         usual, scale(scaler) if scaler.variance and scaler.count else 0
     )
-    return returns[~is_freak.repeat(np.diff(starts, append=len(returns)))]  # type: ignore[no-any-return]
+    return returns[~is_freak.repeat(np.diff(starts, append=len(returns)))]

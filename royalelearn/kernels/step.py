@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from royalelearn import names
 from royalelearn.batch import LIVE, Batch, Plan
 from royalelearn.errors import Refusal
-from royalelearn.kernels import alarms, ladder, lesson, ppo, report, schedules
+from royalelearn.kernels import alarms, ladder, lesson, metrics, ppo, schedules
 from royalelearn.kernels.plan import hold, live_actor, plan, plan_ahead
 from royalelearn.kernels.rng import stream
 from royalelearn.nets.blas import one_thread
@@ -41,9 +41,9 @@ def step(state: State, batch: Batch, device: str = "cpu") -> State:
     state = replace(state, ladder=standings)
 
     # Describe the iteration, and see whether anything about it is alarming.
-    metrics = report.measure(state, batch, material, rates, learning)
-    streaks, tripped = alarms.step(state.streaks, metrics, config.alarms)
-    state = replace(state, streaks=streaks, report=Report(metrics=metrics, alarms=tripped))
+    measured = metrics.measure(state, batch, material, rates, learning)
+    streaks, tripped = alarms.step(state.streaks, measured, config.alarms)
+    state = replace(state, streaks=streaks, report=Report(metrics=measured, alarms=tripped))
     return hold(state, upcoming)
 
 

@@ -9,7 +9,7 @@ from royalelearn.nets.network import Output
 from royalelearn.nets.ops import NumpyOps, Ops, Tensor
 from royalelearn.tree import Array
 
-__all__ = ["Heads", "Judged", "entropy", "judge", "probabilities", "sample"]
+__all__ = ["Heads", "Likelihoods", "entropy", "likelihoods", "probabilities", "sample"]
 
 
 class Heads(NamedTuple):
@@ -23,7 +23,7 @@ class Heads(NamedTuple):
     """[placements, cells], for the rows that play a card, given that card."""
 
 
-class Judged(NamedTuple):
+class Likelihoods(NamedTuple):
     log_prob: Tensor
     """[rows]: of the whole action."""
     heads: Heads
@@ -57,7 +57,9 @@ def _tile_head(ops: Ops, output: Output, planes: Tensor, rows: Array, slots: Arr
     return ops.log_softmax(_masked(ops, output.place(rows, slots), legal != 0))
 
 
-def judge(ops: Ops, output: Output, mask: Array, action: Array, actions: Actions) -> Judged:
+def likelihoods(
+    ops: Ops, output: Output, mask: Array, action: Array, actions: Actions
+) -> Likelihoods:
     """How likely the given actions are, head by head."""
     wait, card = _first_heads(ops, output, mask, actions)
     every, (plays,) = np.arange(len(action)), np.nonzero(action)
@@ -74,7 +76,7 @@ def judge(ops: Ops, output: Output, mask: Array, action: Array, actions: Actions
 
     rows = every, plays, placed
     wait_part, card_part, tile_part = map(picked, heads, rows, (action > 0, option, cell))
-    return Judged(wait_part + card_part + tile_part, heads, rows)
+    return Likelihoods(wait_part + card_part + tile_part, heads, rows)
 
 
 def entropy(ops: Ops, head: Tensor, against: Tensor | None = None) -> Tensor:
@@ -89,7 +91,7 @@ def _draw(log_probs: Array, uniform: Array) -> Array:
     return (totals > uniform[:, None] * totals[:, -1:]).argmax(1)  # type: ignore[no-any-return]
 
 
-def _cooled(log_probs: Array, temperature: float) -> Array:
+def _at_temperature(log_probs: Array, temperature: float) -> Array:
     if temperature == 1:
         return log_probs
     if temperature == 0:
@@ -113,7 +115,9 @@ def sample(
     temperature of 0, a play is of the likeliest card on its likeliest tile.
     """
     wait, card = map(ops.array, _first_heads(ops, output, mask, actions))
-    options = np.concatenate([wait[:, :1], wait[:, 1:] + _cooled(card, temperature)], axis=1)
+    options = np.concatenate(
+        [wait[:, :1], wait[:, 1:] + _at_temperature(card, temperature)], axis=1
+    )
     option = _draw(options, uniforms[:, 0])
     log_prob = options[np.arange(len(option)), option]
     action = np.where(option > actions.slots, option - 1 - actions.slots + actions.first_button, 0)
@@ -121,7 +125,7 @@ def sample(
     if len(rows):
         slots = option[rows] - 1
         tiles = ops.array(_tile_head(ops, output, _planes(mask, actions), rows, slots))
-        tiles = _cooled(tiles, temperature)
+        tiles = _at_temperature(tiles, temperature)
         cell = _draw(tiles, uniforms[rows, 1])
         action[rows] = 1 + slots * actions.cells + cell
         log_prob[rows] += tiles[np.arange(len(rows)), cell]

@@ -15,7 +15,7 @@ from royalelearn.layout import CARD_FACTS, Layout, Obs
 from royalelearn.nets import scene
 from royalelearn.nets.network import Output
 from royalelearn.nets.ops import NumpyOps, Ops, Tensor
-from royalelearn.nets.scene import HEIGHT, WIDTH, Things
+from royalelearn.nets.scene import HEIGHT, WIDTH, Entities
 from royalelearn.tree import Array
 
 __all__ = ["Lanes"]
@@ -41,12 +41,12 @@ _AHEAD_OF_UNIT = _Bells(np.linspace(-6.75, 4.5, 6, dtype=np.float32), 2.0)
 _NEAR_UNIT = len(_AHEAD_OF_UNIT.centres), len(_INWARD_OF_UNIT.centres)
 
 
-class _Thoughts(NamedTuple):
+class _Activations(NamedTuple):
     """What placing a card needs from the pass that chose it. A plan is one card in one lane."""
 
-    things: Things
+    entities: Entities
     tokens: Tensor
-    """[things, token_width]"""
+    """[entities, token_width]"""
     plans: Tensor
     """[rows * 2 * slots, token_width]"""
     worth: Tensor
@@ -92,7 +92,7 @@ class Lanes:
             return (inputs, outputs), gain / np.sqrt(inputs)
 
         sizes = {
-            "thing_in": dense(self._describe(NumpyOps(), sample.things).shape[1], token, 2.0),
+            "thing_in": dense(self._describe(NumpyOps(), sample.entities).shape[1], token, 2.0),
             "thing_card": ((2 * cards, token), 0.1),
             "thing_out": dense(token, summand),
             "card": ((cards, token), 0.3),
@@ -134,24 +134,26 @@ class Lanes:
             weights["place_aim"].reshape(-1, *_NEAR_UNIT)[CARD_FACTS.index("spell"), 2:4, 1] = 1, 2
         return {name: value.astype(np.float32) for name, value in weights.items()}
 
-    def _describe(self, ops: Ops, things: Things) -> Tensor:
-        """Each thing's features, card facts, position and side, all alike in both lanes."""
-        facts = ops.take(ops.tensor(self.layout.card_facts), things.card)
-        position = _OUTWARD(ops, abs(things.x - WIDTH / 2)), _FORWARD(ops, things.y)
+    def _describe(self, ops: Ops, entities: Entities) -> Tensor:
+        """Each entity's features, card facts, position and side, all alike in both lanes."""
+        facts = ops.take(ops.tensor(self.layout.card_facts), entities.card)
+        position = _OUTWARD(ops, abs(entities.x - WIDTH / 2)), _FORWARD(ops, entities.y)
         return ops.join(
-            [things.features, facts, *position, ops.floats(2 * things.enemy[:, None] - 1)]
+            [entities.features, facts, *position, ops.floats(2 * entities.enemy[:, None] - 1)]
         )
 
     def forward(self, ops: Ops, weights: _Weights, frames: Sequence[Obs]) -> Output:
         tensors = [{key: ops.tensor(obs[key]) for key in self.layout.usual} for obs in frames]
-        things, hand, vector, patience = scene.read(ops, self.layout, tensors)
+        entities, hand, vector, wait_bias = scene.read(ops, self.layout, tensors)
         w, rows, slots = weights, len(hand), self.layout.actions.slots
 
-        # Every thing becomes a token, and the tokens add up by lane and side.
-        identity = ops.take(w["thing_card"], 2 * things.card + things.enemy)
-        tokens = ops.relu(self._describe(ops, things) @ w["thing_in"] + identity)
-        summands = ops.relu(tokens @ w["thing_out"]) * things.weight[:, None]
-        group = ops.tensor(4 * things.row) + 2 * ops.ints(things.x >= WIDTH / 2) + things.enemy
+        # Every entity becomes a token, and the tokens add up by lane and side.
+        identity = ops.take(w["thing_card"], 2 * entities.card + entities.enemy)
+        tokens = ops.relu(self._describe(ops, entities) @ w["thing_in"] + identity)
+        summands = ops.relu(tokens @ w["thing_out"]) * entities.weight[:, None]
+        group = (
+            ops.tensor(4 * entities.row) + 2 * ops.ints(entities.x >= WIDTH / 2) + entities.enemy
+        )
         lanes = ops.xp.log1p(ops.sum_into(summands, group, 4 * rows)).reshape(2 * rows, -1)
         board = ops.join([lanes, ops.take(lanes, np.arange(2 * rows) ^ 1)])
 
@@ -172,18 +174,18 @@ class Lanes:
         worth = plans @ w["plan_worth"]
         by_card = ops.logsumexp(worth.reshape(rows, 2, slots).mT)
         other = whole @ w["wait"]
-        options = ops.join([other[:, :1] + patience, by_card, other[:, 1:]])
+        options = ops.join([other[:, :1] + wait_bias, by_card, other[:, 1:]])
 
         value = ops.relu(whole @ w["critic_in"]) @ w["critic_out"] if "critic_in" in w else whole
-        place = partial(self._place, ops, w, _Thoughts(things, tokens, plans, worth, hand))
+        place = partial(self._place, ops, w, _Activations(entities, tokens, plans, worth, hand))
         return Output(
             options, value[:, 0], place, lambda: (trunk @ w["critic_forecast"]).reshape(rows, -1)
         )
 
     def _place(
-        self, ops: Ops, w: _Weights, thoughts: _Thoughts, rows: Array, slots: Array
+        self, ops: Ops, w: _Weights, activations: _Activations, rows: Array, slots: Array
     ) -> Tensor:
-        actions, (things, tokens, plans, worth, hand) = self.layout.actions, thoughts
+        actions, (entities, tokens, plans, worth, hand) = self.layout.actions, activations
         both_lanes = ((2 * rows[:, None] + (0, 1)) * actions.slots + slots[:, None]).ravel()
         plan = ops.take(plans, both_lanes)
         if not actions.is_grid:
@@ -191,12 +193,12 @@ class Lanes:
         heights = ops.join([ops.take(worth, both_lanes), plan @ w["place_maps"]])
         by_map = heights.reshape(len(rows), len(self.maps)) @ ops.tensor(self.maps)
 
-        # Each thing raises or lowers bumps at fixed offsets from itself.
+        # Each entity raises or lowers bumps at fixed offsets from itself.
         owner = np.full(len(plans) // (2 * actions.slots), -1)
         owner[rows] = np.arange(len(rows))
-        (near,) = np.nonzero(owner[things.row] >= 0)
-        owner = owner[things.row[near]]
-        parts = things.x, things.y, things.weight, ops.floats(things.enemy)
+        (near,) = np.nonzero(owner[entities.row] >= 0)
+        owner = owner[entities.row[near]]
+        parts = entities.x, entities.y, entities.weight, ops.floats(entities.enemy)
         x, y, weight, enemy = (ops.take(part, near)[:, None] for part in parts)
         card = ops.take(hand, (rows * actions.slots + slots)[owner])
         aim = ops.take(ops.tensor(self.layout.card_facts), card) @ w["place_aim"] * enemy

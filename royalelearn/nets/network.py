@@ -22,7 +22,7 @@ class Output(NamedTuple):
     """[rows]. It means nothing when the critic's weights are absent."""
     place: Callable[[Array, Array], Tensor]
     """(rows, slots) -> [len(rows), cells]: logits of where each of those cards goes."""
-    foresee: Callable[[], Tensor] | None = None
+    forecast: Callable[[], Tensor] | None = None
     """() -> [rows, 12]: its guess at `kernels.forecast.targets`, if it makes one."""
 
 

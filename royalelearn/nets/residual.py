@@ -18,7 +18,7 @@ __all__ = ["Residual"]
 
 
 class Trunk(nn.Module):
-    """Things are drawn on the arena, and the blocks run on it at half its resolution."""
+    """Entities are drawn on the arena, and the blocks run on it at half its resolution."""
 
     in_bfloat16 = False
 
@@ -26,7 +26,7 @@ class Trunk(nn.Module):
         super().__init__()
         channels, cards = config.trunk_channels, len(layout.card_facts)
         self.thing = nn.Linear(
-            sample.things.features.shape[1] + layout.card_facts.shape[1], channels
+            sample.entities.features.shape[1] + layout.card_facts.shape[1], channels
         )
         self.identity = nn.Embedding(2 * cards, channels)
         self.in_tile = nn.Linear(2, channels)
@@ -43,17 +43,17 @@ class Trunk(nn.Module):
 
     def forward(self, seen: Scene, facts: Tensor) -> tuple[Tensor, Tensor]:
         """The map [rows, channels, 16, 9], and a summary [rows, 3 * channels]."""
-        things, rows, ops = seen.things, len(seen.hand), TorchOps(str(facts.device))
+        entities, rows, ops = seen.entities, len(seen.hand), TorchOps(str(facts.device))
         x, y = (
-            (things.x / 2).clamp(0.0, WIDTH / 2 - 1e-3),
-            (things.y / 2).clamp(0.0, HEIGHT / 2 - 1e-3),
+            (entities.x / 2).clamp(0.0, WIDTH / 2 - 1e-3),
+            (entities.y / 2).clamp(0.0, HEIGHT / 2 - 1e-3),
         )
-        drawn = self.thing(torch.cat([things.features, facts[things.card]], 1))
+        drawn = self.thing(torch.cat([entities.features, facts[entities.card]], 1))
         drawn = drawn + self.in_tile(torch.stack([x % 1, y % 1], 1))
-        drawn = (drawn + 0.3 * self.identity(2 * things.card + things.enemy)) * things.weight[
+        drawn = (drawn + 0.3 * self.identity(2 * entities.card + entities.enemy)) * entities.weight[
             :, None
         ]
-        cell = (ops.tensor(things.row) * (HEIGHT // 2) + y.long()) * (WIDTH // 2) + x.long()
+        cell = (ops.tensor(entities.row) * (HEIGHT // 2) + y.long()) * (WIDTH // 2) + x.long()
         board = ops.sum_into(drawn, cell, rows * self.terrain[..., 0].numel())
         overall = self.vector(seen.vector[:, 0]) + 0.3 * self.hand(seen.hand).mean(1)
         board = board.view(rows, *self.terrain.shape) + self.terrain + overall[:, None, None]
@@ -108,7 +108,7 @@ class Residual(nn.Module):
         intents = (self.intent(summary)[:, None] + cards).relu()
         other = self.wait(summary)
         options = torch.cat(
-            [other[:, :1] + seen.patience, self.worth(intents)[..., 0], other[:, 1:]], 1
+            [other[:, :1] + seen.wait_bias, self.worth(intents)[..., 0], other[:, 1:]], 1
         )
         tiles = self.query(intents)
         if self.layout.actions.is_grid:

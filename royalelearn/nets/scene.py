@@ -1,4 +1,4 @@
-"""Any observation as a scene: things standing on the board, a hand, and a vector for each lane."""
+"""Any observation as a scene: entities on the board, a hand, and a vector for each lane."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -10,7 +10,7 @@ from royalelearn.layout import UNIT_GRID, Layout
 from royalelearn.nets.ops import Ops, Tensor
 from royalelearn.tree import Array
 
-__all__ = ["HEIGHT", "WIDTH", "Scene", "Things", "read", "sample"]
+__all__ = ["HEIGHT", "WIDTH", "Entities", "Scene", "read", "sample"]
 
 type _Obs = Mapping[str, Tensor]
 
@@ -21,44 +21,44 @@ _SCENERY = ("water", "no_deploy", "enemy_troop_zone")
 _KINDS, _STATUS_BITS = np.arange(1, 4), 2 ** np.arange(10)
 
 
-class Things(NamedTuple):
+class Entities(NamedTuple):
     row: Array
-    """int [things]: the observation that each belongs to."""
+    """int [entities]: the observation that each belongs to."""
     weight: Tensor
-    """float32 [things]: 1, or 0 for an empty place where `Ops.present` lists those too."""
+    """float32 [entities]: 1, or 0 for an empty place where `Ops.present` lists those too."""
     x: Tensor
     y: Tensor
-    """float32 [things]: in tiles, in the seat's own frame."""
+    """float32 [entities]: in tiles, in the seat's own frame."""
     enemy: Tensor
     card: Tensor
-    """int64 [things]"""
+    """int64 [entities]"""
     features: Tensor
-    """float32 [things, features]"""
+    """float32 [entities, features]"""
 
 
 class Scene(NamedTuple):
-    things: Things
+    entities: Entities
     hand: Tensor
     """int64 [rows, slots + 1]: the cards in hand and the next one, or 0 where they are unknown."""
     vector: Tensor
     """float32 [rows, 2, size]: as seen from the left lane, and mirrored, from the right."""
-    patience: Tensor
+    wait_bias: Tensor
     """float32 [rows, 1]: the logit of waiting that a fresh network starts from."""
 
 
 def read(ops: Ops, layout: Layout, frames: Sequence[_Obs]) -> Scene:
-    """Earlier frames add their things, marked by age, and lengthen the vector."""
+    """Earlier frames add their entities, marked by age, and lengthen the vector."""
     found = [_READERS[layout.builder](ops, layout, obs) for obs in frames]
-    things = found[0]
+    entities = found[0]
     if len(frames) > 1:
-        things = _joined(ops, found)
+        entities = _joined(ops, found)
         age = np.eye(len(frames), dtype=np.float32).repeat([len(t.row) for t in found], axis=0)
-        things = things._replace(features=ops.join([things.features, ops.tensor(age)]))
+        entities = entities._replace(features=ops.join([entities.features, ops.tensor(age)]))
     vector = ops.join([_vector(ops, layout, obs) for obs in frames])
     # A policy that starts out spending at once never sees its dear cards, and stays that way.
     at = layout.fields.get("own_elixir")
     bar = vector[:, 0, slice(*at)] if at else ops.xp.ones_like(vector[:, 0, :1]) * 0.6
-    return Scene(things, _hand(ops, layout, frames[0], len(vector)), vector, 8 - 5 * bar)
+    return Scene(entities, _hand(ops, layout, frames[0], len(vector)), vector, 8 - 5 * bar)
 
 
 def sample(ops: Ops, layout: Layout, frame_stack: int) -> Scene:
@@ -68,9 +68,9 @@ def sample(ops: Ops, layout: Layout, frame_stack: int) -> Scene:
     )
 
 
-def _joined(ops: Ops, parts: Sequence[Things]) -> Things:
+def _joined(ops: Ops, parts: Sequence[Entities]) -> Entities:
     rows, *others = zip(*parts, strict=True)
-    return Things(np.concatenate(rows), *map(ops.xp.concatenate, others))
+    return Entities(np.concatenate(rows), *map(ops.xp.concatenate, others))
 
 
 def _listed(ops: Ops, table: Tensor) -> tuple[Array, Tensor]:
@@ -79,7 +79,7 @@ def _listed(ops: Ops, table: Tensor) -> tuple[Array, Tensor]:
     return places // table.shape[1], ops.take(table.reshape(-1, table.shape[2]), places)
 
 
-def _units(ops: Ops, _layout: Layout, obs: _Obs) -> Things:
+def _units(ops: Ops, _layout: Layout, obs: _Obs) -> Entities:
     row, listed = _listed(ops, obs["units"])
     whole, units = ops.ints(listed), ops.floats(listed)
     features = [
@@ -90,11 +90,11 @@ def _units(ops: Ops, _layout: Layout, obs: _Obs) -> Things:
         ops.floats(whole[:, 11:] & ops.tensor(_STATUS_BITS) > 0),
     ]
     x, y, weight = units[:, 3] / UNIT_GRID, units[:, 4] / UNIT_GRID, ops.floats(whole[:, 0] > 0)
-    return Things(row, weight, x, y, whole[:, 1], whole[:, 2], ops.join(features))
+    return Entities(row, weight, x, y, whole[:, 1], whole[:, 2], ops.join(features))
 
 
-def _occupied_tiles(ops: Ops, layout: Layout, obs: _Obs) -> Things:
-    """A thing for each side on each tile where one of that side's planes is set."""
+def _occupied_tiles(ops: Ops, layout: Layout, obs: _Obs) -> Entities:
+    """A entity for each side on each tile where one of that side's planes is set."""
     planes, tiles = obs["spatial"].reshape(-1, len(layout.planes), HEIGHT * WIDTH), HEIGHT * WIDTH
     busy = np.array([name not in _SCENERY for name in layout.planes], np.float32)
     theirs = np.array([name.startswith("enemy") for name in layout.planes], np.float32)
@@ -108,10 +108,10 @@ def _occupied_tiles(ops: Ops, layout: Layout, obs: _Obs) -> Things:
         card = ops.ints(ops.relu(ops.take(ops.floats(obs["card_ids"]).reshape(-1), places) - 1))
     y, x = (ops.tensor(at.astype(np.float32)) + 0.5 for at in np.divmod(tile, WIDTH))
     weight = ops.floats(ops.take(occupied, places) > 0)
-    return Things(row, weight, x, y, ops.tensor(enemy), card, ops.xp.log1p(features))
+    return Entities(row, weight, x, y, ops.tensor(enemy), card, ops.xp.log1p(features))
 
 
-def _entities(ops: Ops, layout: Layout, obs: _Obs) -> Things:
+def _entities(ops: Ops, layout: Layout, obs: _Obs) -> Entities:
     """Units and spells. Both start: present, own, enemy, four kinds, x, y. The card comes last."""
     parts, numbers = [], ops.tensor(np.arange(1, len(layout.cards) + 1, dtype=np.float32))
     for key, size, start in (("entities", 18, 0), ("spells", 14, 18)):
@@ -121,16 +121,16 @@ def _entities(ops: Ops, layout: Layout, obs: _Obs) -> Things:
         card = ops.ints(listed[:, size : size + len(numbers)] @ numbers)
         x, y, enemy = listed[:, 7] * WIDTH, listed[:, 8] * HEIGHT, ops.ints(listed[:, 2])
         parts.append(
-            Things(row, listed[:, 0], x, y, enemy, card, listed[:, :size] @ ops.tensor(spread))
+            Entities(row, listed[:, 0], x, y, enemy, card, listed[:, :size] @ ops.tensor(spread))
         )
     return _joined(ops, parts)
 
 
-def _nothing(ops: Ops, _layout: Layout, _obs: _Obs) -> Things:
-    """One thing that weighs nothing, since some runtimes cannot take an empty tensor."""
+def _nothing(ops: Ops, _layout: Layout, _obs: _Obs) -> Entities:
+    """One entity that weighs nothing, since some runtimes cannot take an empty tensor."""
     row = np.zeros(1, int)
     whole, real = ops.tensor(row), ops.floats(ops.tensor(row))
-    return Things(row, real, real, real, whole, whole, real[:, None])
+    return Entities(row, real, real, real, whole, whole, real[:, None])
 
 
 _READERS = {"units": _units, "spatial": _occupied_tiles, "entities": _entities, "other": _nothing}

@@ -15,7 +15,7 @@ from royalelearn.nets.blas import one_thread
 from royalelearn.nets.ops import Tensor
 from royalelearn.tree import Array
 
-__all__ = ["TorchOps", "deterministic", "exact_card", "has_bfloat16"]
+__all__ = ["TorchOps", "deterministic", "exact_gpu", "has_bfloat16"]
 
 
 class TorchOps:
@@ -113,7 +113,7 @@ def _plain_cpu(undo: ExitStack) -> None:
 
 
 @_Pinned
-def exact_card(undo: ExitStack) -> None:
+def exact_gpu(undo: ExitStack) -> None:
     """Repeatable kernels, and float32 that is float32: TF32's rounding would trip `first_ratio`."""
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     undo.callback(
@@ -137,7 +137,7 @@ def deterministic(threads: int, device: str = "cpu") -> Iterator[None]:
         undo.enter_context(_plain_cpu)
         undo.enter_context(torch.inference_mode(False))
         if device != "cpu":
-            undo.enter_context(exact_card)
+            undo.enter_context(exact_gpu)
         for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
             undo.enter_context(torch.autocast(kind, enabled=False))
         if torch.get_default_device().type != "cpu":

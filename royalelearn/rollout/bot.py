@@ -13,7 +13,7 @@ from royalelearn.batch import MATCH_TEMPERATURE
 from royalelearn.errors import Refusal, refuse_if
 from royalelearn.layout import MASK, Obs
 from royalelearn.nets.policy import Policy
-from royalelearn.rollout.envs import make_env
+from royalelearn.rollout.env.building import make_env
 from royalelearn.state import SavedBot
 from royalelearn.tree import Array
 

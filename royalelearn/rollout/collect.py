@@ -14,8 +14,9 @@ from royalelearn.batch import SCRIPTED, Batch, Plan
 from royalelearn.config import sizing
 from royalelearn.config.runtime import Config, Runtime
 from royalelearn.errors import needs_extra
-from royalelearn.rollout.executors import Crew, Executor, Inline
-from royalelearn.rollout.processes import ProcessWorker
+from royalelearn.rollout.executors import Executor, Inline
+from royalelearn.rollout.executors.pool import WorkerPool
+from royalelearn.rollout.executors.process import ProcessWorker
 from royalelearn.rollout.table import EnvCode, play_table
 from royalelearn.rollout.user_code import Parcel
 from royalelearn.tree import FrozenMap, digest
@@ -23,15 +24,15 @@ from royalelearn.tree import FrozenMap, digest
 __all__ = ["begin", "by_table", "close_workers", "collect", "executor", "own_workers", "parcels"]
 
 _shared = threading.local()
-"""This thread's crew, which stays warm from one `collect` to the next."""
+"""This thread's pool, which stays warm from one `collect` to the next."""
 
 
 class _Lease:
-    """Ends a crew when the thread that holds this does, or else the process."""
+    """Ends a pool when the thread that holds this does, or else the process."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self.crew, self.config = _crew(runtime), runtime.rollout
-        self.end = weakref.finalize(self, self.crew.close)
+        self.pool, self.config = _new_pool(runtime), runtime.rollout
+        self.end = weakref.finalize(self, self.pool.close)
         atexit.register(self.end)  # registered last, so it runs before Ray shuts down
 
 
@@ -42,20 +43,20 @@ def executor(runtime: Runtime) -> Executor:
     if runtime.rollout.executor == "inline":
         return Inline()
     lease: _Lease | None = getattr(_shared, "lease", None)
-    if lease is None or not lease.crew.is_usable or lease.config != runtime.rollout:
+    if lease is None or not lease.pool.is_usable or lease.config != runtime.rollout:
         close_workers()
         lease = _shared.lease = _Lease(runtime)
-    return lease.crew
+    return lease.pool
 
 
-def _crew(runtime: Runtime) -> Crew:
+def _new_pool(runtime: Runtime) -> WorkerPool:
     config, workers = runtime.rollout, sizing.workers(runtime)
     if config.executor == "process":
-        return Crew(ProcessWorker, lambda: workers, config.hang_seconds)
+        return WorkerPool(ProcessWorker, lambda: workers, config.hang_seconds)
     with needs_extra("ray"):
-        from royalelearn.rollout import cluster
+        from royalelearn.rollout.executors import ray
     most = None if config.workers == "auto" else workers
-    return cluster.crew(config.ray_address, most, workers, config.hang_seconds)
+    return ray.pool(config.ray_address, most, workers, config.hang_seconds)
 
 
 def close_workers() -> None:

@@ -10,8 +10,8 @@ from royalegym import Winner
 from royalelearn.batch import SCRIPTED, Battle, Episode, Plan, Side
 from royalelearn.kernels.rng import stream
 from royalelearn.layout import MASK, Obs
-from royalelearn.rollout.arena import SEATS, Arena, leader
-from royalelearn.rollout.scripts import Script, seat_script
+from royalelearn.rollout.env.wrapper import SEATS, BattleEnv, leader
+from royalelearn.rollout.opponents.scripts import Script, seat_script
 from royalelearn.tree import FrozenMap
 
 __all__ = ["Game", "Seat"]
@@ -21,14 +21,19 @@ class Seat:
     """One side of a game, with its running record."""
 
     def __init__(
-        self, plan: Plan, battle: Battle, index: int, arena: Arena, objects: Mapping[str, Any]
+        self,
+        plan: Plan,
+        battle: Battle,
+        index: int,
+        battle_env: BattleEnv,
+        objects: Mapping[str, Any],
     ) -> None:
         self.index, self.player, self.learns = index, battle.players[index], battle.learns(index)
         self.rng = stream(battle.seed, "actions", index)
         self.script: Script | None = None
         if self.player.startswith(SCRIPTED):
             name = self.player.removeprefix(SCRIPTED)
-            self.script = seat_script(name, arena, index, self.rng, objects)
+            self.script = seat_script(name, battle_env, index, self.rng, objects)
         actor = plan.actors.get(self.player)
         depth = actor.frame_stack if actor else 1
         self.layout = (actor and actor.layout) or plan.layout
@@ -53,15 +58,15 @@ class Seat:
 
 class Game:
     def __init__(
-        self, plan: Plan, battle: Battle, arena: Arena, objects: Mapping[str, Any]
+        self, plan: Plan, battle: Battle, battle_env: BattleEnv, objects: Mapping[str, Any]
     ) -> None:
-        self.battle, self.arena, self.max_decisions = battle, arena, plan.max_decisions
-        arena.reset(battle.seed, plan.gamma)
-        self.seats = [Seat(plan, battle, index, arena, objects) for index in (0, 1)]
+        self.battle, self.battle_env, self.max_decisions = battle, battle_env, plan.max_decisions
+        battle_env.reset(battle.seed, plan.gamma)
+        self.seats = [Seat(plan, battle, index, battle_env, objects) for index in (0, 1)]
         self.steps, self.terminated, self.truncated = 0, False, False
         self._waiting: list[Seat] = []
         places = {name: at for at, name in enumerate(plan.layout.cards)}
-        self._card_place = [places.get(c.name, -1) for c in arena.env.engine.cards()] + [-1]
+        self._card_place = [places.get(c.name, -1) for c in battle_env.env.engine.cards()] + [-1]
 
     @property
     def is_over(self) -> bool:
@@ -74,12 +79,12 @@ class Game:
         waiting = self._waiting = []
         while not self.is_over:
             for seat in self.seats:
-                mask = self.arena.mask(seat.index)
+                mask = self.battle_env.mask(seat.index)
                 seat.has_choice = bool(np.count_nonzero(mask[1 : seat.size]))
                 seat.choices += seat.has_choice
                 seat.action = seat.script(seat.has_choice) if seat.script else 0
                 if not seat.script and (seat.has_choice or seat.sees_forced):
-                    seat.see(self.arena.for_network(seat.index))
+                    seat.see(self.battle_env.for_network(seat.index))
                     waiting.append(seat)
             if waiting:
                 break
@@ -91,15 +96,15 @@ class Game:
         for seat in self.seats:
             # The engine would accept some masked actions, by moving them to a legal tile.
             if seat.action:
-                mask = self.arena.mask(seat.index)
+                mask = self.battle_env.mask(seat.index)
                 if not (0 < seat.action < len(mask) and mask[seat.action]):
                     seat.action, seat.illegal = 0, seat.illegal + 1
         blue, red = self.seats
-        rewards, self.terminated, truncated = self.arena.step(blue.action, red.action)
+        rewards, self.terminated, truncated = self.battle_env.step(blue.action, red.action)
         blue.rewards.append(rewards[SEATS[0]])
         red.rewards.append(rewards[SEATS[1]])
         if blue.action or red.action:
-            results = {result.team: result for result in self.arena.env.last_results}
+            results = {result.team: result for result in self.battle_env.env.last_results}
             for seat in self.seats:
                 if seat.action:
                     result = results.get(seat.index)
@@ -110,7 +115,7 @@ class Game:
         self.truncated = not self.terminated and (truncated or self.steps >= self.max_decisions)
 
     def episode(self) -> Episode:
-        env = self.arena.env
+        env = self.battle_env.env
         state = env.battle_state
         stats = [env.episode_stats(state, seat.index) for seat in self.seats]
         winner = leader(state)

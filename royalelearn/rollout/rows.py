@@ -11,13 +11,13 @@ from royalelearn.layout import Obs
 from royalelearn.rollout.game import Game, Seat
 from royalelearn.tree import Array
 
-__all__ = ["Ledger"]
+__all__ = ["RowBuffer"]
 
 _UNPACKED_BYTES = 2**20
 """Observations are packed once this much has piled up, which is cheaper than at every pass."""
 
 
-class Ledger:
+class RowBuffer:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.count, self._packed_rows = plan, 0, 0
         self._waiting: list[Obs] = []

@@ -15,18 +15,18 @@ from royalelearn.errors import BattleError, Refusal, refuse_if
 from royalelearn.layout import Obs
 from royalelearn.nets.blas import one_thread
 from royalelearn.nets.policy import Policy
-from royalelearn.rollout import probe
-from royalelearn.rollout.arena import Arena
-from royalelearn.rollout.envs import make_env, spare_engine
+from royalelearn.rollout.env import fingerprint
+from royalelearn.rollout.env.building import make_env, spare_engine
+from royalelearn.rollout.env.wrapper import BattleEnv
 from royalelearn.rollout.game import Game, Seat
-from royalelearn.rollout.rows import Ledger
-from royalelearn.rollout.served import Served
+from royalelearn.rollout.remote_policy import RemotePolicy
+from royalelearn.rollout.rows import RowBuffer
 from royalelearn.rollout.user_code import Parcel
 from royalelearn.tree import digest
 
 __all__ = ["EnvCode", "Played", "play_table"]
 
-type _Chooser = Policy | Served
+type _Chooser = Policy | RemotePolicy
 type _Waiting = list[tuple[Game, Seat]]
 
 _warm = threading.local()
@@ -52,21 +52,23 @@ def play_table(plan: Plan, code: EnvCode, card: str = "") -> Played:
     Torch networks run on the device `card` of the training process, if one is named.
     """
     (battles,) = plan.tables
-    ledger = Ledger(plan)
+    buffer = RowBuffer(plan)
     games: list[Game] = []
     with ExitStack() as limits:
         policies: dict[str, _Chooser] = {}
         for name, actor in plan.actors.items():
             if card and actor.net.kind != "lanes":
-                policies[name] = served = Served(name, actor, plan.layout, card, 2 * len(battles))
+                policies[name] = served = RemotePolicy(
+                    name, actor, plan.layout, card, 2 * len(battles)
+                )
                 limits.callback(served.close)
             else:
                 policies[name] = policy = Policy(actor, plan.layout)
                 limits.enter_context(policy.ops.on_one_thread())
-        arenas = _arenas(plan, code, len(battles))
+        envs = _envs(plan, code, len(battles))
         with _blaming(lambda: battles[len(games)]):
-            for battle, arena in zip(battles, arenas, strict=True):
-                games.append(Game(plan, battle, arena, code.opponents.value))
+            for battle, battle_env in zip(battles, envs, strict=True):
+                games.append(Game(plan, battle, battle_env, code.opponents.value))
         while waiting := _run_on(games):
             for player, seats in waiting.items():
                 uniforms = np.array(
@@ -77,10 +79,10 @@ def play_table(plan: Plan, code: EnvCode, card: str = "") -> Played:
                 for (_, seat), action in zip(seats, chosen[0].tolist(), strict=True):
                     seat.action = action
                 if player == LIVE:
-                    ledger.add(seats, frames[0], chosen)
+                    buffer.add(seats, frames[0], chosen)
         if cut := [(g, seat) for g in games if g.truncated for seat in g.seats if seat.rows]:
             _bootstrap(cut, policies[LIVE])
-    return Played(ledger.rows(games), [game.episode() for game in games])
+    return Played(buffer.rows(games), [game.episode() for game in games])
 
 
 def _run_on(games: Sequence[Game]) -> dict[str, _Waiting]:
@@ -101,7 +103,7 @@ def _frames(waiting: _Waiting) -> list[Obs]:
 def _bootstrap(cut: _Waiting, policy: _Chooser) -> None:
     """Where a battle was cut short, the critic says what the rest would have been worth."""
     for game, seat in cut:
-        seat.see(game.arena.for_network(seat.index))
+        seat.see(game.battle_env.for_network(seat.index))
     *_, values = policy.choose(_frames(cut), np.zeros((len(cut), 2)))
     for (_, seat), value in zip(cut, values, strict=True):
         seat.final_value = value
@@ -121,25 +123,25 @@ def _blaming(current: Callable[[], Battle]) -> Iterator[None]:
         ) from error
 
 
-def _arenas(plan: Plan, code: EnvCode, count: int) -> list[Arena]:
+def _envs(plan: Plan, code: EnvCode, count: int) -> list[BattleEnv]:
     layout = plan.layout
     key = digest((plan.env, layout, code.build_env.key))
 
-    def build(place: int) -> Arena:
+    def build(place: int) -> BattleEnv:
         env = make_env(plan.env, code.build_env.value, layout, engine=spare_engine(place))
-        return Arena(env, layout.skips_builds)
+        return BattleEnv(env, layout.skips_builds)
 
     if getattr(_warm, "key", None) != key:
-        _warm.key, _warm.arenas = None, [build(0)]
+        _warm.key, _warm.envs = None, [build(0)]
         refuse_if(
             (
                 f"its {aspect} differ"
-                for aspect in layout.differs_in(probe.behaviour(*_warm.arenas))
+                for aspect in layout.differs_in(fingerprint.behaviour(*_warm.envs))
             ),
             "The env no longer does what it did when this state was made",
             "Restore its code and settings, make a new state, or resume the run.",
         )
         _warm.key = key
-    arenas: list[Arena] = _warm.arenas
-    arenas += [build(place) for place in range(len(arenas), count)]
-    return arenas[:count]
+    envs: list[BattleEnv] = _warm.envs
+    envs += [build(place) for place in range(len(envs), count)]
+    return envs[:count]

@@ -1,1 +1,1 @@
-"""The shell around the kernels: the only code with files, clocks and signals."""
+"""Training in a run folder: starting, resuming, the loop, and the ways to watch and stop it."""

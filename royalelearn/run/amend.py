@@ -13,9 +13,10 @@ from royalelearn.errors import Refusal, refuse_if
 from royalelearn.kernels import ladder
 from royalelearn.layout import Layout
 from royalelearn.nets.policy import misfits, network, resized
-from royalelearn.rollout import envs, replay
-from royalelearn.run import bots, create, identity
+from royalelearn.rollout.env import building, replay
+from royalelearn.run import create
 from royalelearn.state import OBJECTIVE, Scaler, Snapshot, State
+from royalelearn.storage import bots, identity
 from royalelearn.tree import FrozenMap
 
 __all__ = ["Amended", "amended", "refuse_drift"]
@@ -85,8 +86,11 @@ def _repaid(stored: State, state: State, config: Config, logged: list[Episode]) 
     is_ours = "ShapedReward" in parts.values() or parts["termination_cond"] != "GameOverCondition"
     if is_ours and "rewards" not in stored.layout.behaviour:
         return {}  # a migration has said how this one changed
-    env = envs.make_env(
-        state.config.env, config.runtime.code.build_env, state.layout, engine=envs.spare_engine()
+    env = building.make_env(
+        state.config.env,
+        config.runtime.code.build_env,
+        state.layout,
+        engine=building.spare_engine(),
     )
     for episode in logged:
         paid = replay.rewards(env, episode, stored.report.metrics.get("ppo/gamma", 1))
@@ -100,7 +104,9 @@ def _gains_buttons(experiment: Experiment, layout: Layout) -> bool:
     """Whether a champion or hero can now be dealt, and the network is one that we can widen."""
     if layout.actions.buttons or experiment.env.factory or ":" in experiment.net.kind:
         return False
-    env = envs.make_env(experiment.env, None, layout, adds_buttons=True, engine=envs.spare_engine())
+    env = building.make_env(
+        experiment.env, None, layout, adds_buttons=True, engine=building.spare_engine()
+    )
     return bool(env.action_parser.space.n > layout.actions.size)
 
 

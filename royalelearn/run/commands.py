@@ -6,9 +6,9 @@ from typing import Any
 
 from royalelearn import advice
 from royalelearn.config.runtime import Config, Runtime
-from royalelearn.run import trust
 from royalelearn.run.opened import Run
 from royalelearn.state import State
+from royalelearn.storage import trust
 
 __all__ = ["go_on", "resume"]
 

@@ -16,7 +16,7 @@ from rich.progress import (
 )
 
 from royalelearn.errors import printable
-from royalelearn.run import logs
+from royalelearn.storage import logs
 
 __all__ = ["Screen", "summary"]
 

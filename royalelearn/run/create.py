@@ -12,17 +12,19 @@ from royalelearn.batch import Actor
 from royalelearn.config import keys, sizing
 from royalelearn.config.experiment import UNNAMED, BotFile, EnvConfig, Experiment
 from royalelearn.config.runtime import Config, Runtime
-from royalelearn.difference import diff
 from royalelearn.errors import Refusal, nearest, refuse_if
 from royalelearn.kernels import init as kernel
 from royalelearn.kernels.alarms import ALARMS
 from royalelearn.layout import Layout
 from royalelearn.nets.blas import one_thread
-from royalelearn.rollout import components, envs, probe, recipe, scripts
+from royalelearn.rollout.env import building, components, fingerprint, recipe
+from royalelearn.rollout.opponents import scripts
 from royalelearn.rollout.user_code import Parcel
-from royalelearn.run import bots, devices, folders, sealed, trust
+from royalelearn.run import devices
 from royalelearn.state import State
+from royalelearn.storage import bots, folders, formats, trust
 from royalelearn.tree import FrozenMap
+from royalelearn.tree.diff import diff
 
 __all__ = ["init", "refuse_env_keys", "settle", "stored_digest"]
 
@@ -56,9 +58,11 @@ def settle(
     )
     for name in filter(None, astuple(experiment.parts)):
         names.resolve(name)
-    build = partial(envs.make_env, experiment.env, code.build_env, like, adds_buttons=adds_buttons)
+    build = partial(
+        building.make_env, experiment.env, code.build_env, like, adds_buttons=adds_buttons
+    )
     is_called = bool(code.build_env) or experiment.env.factory not in ("", UNNAMED)
-    env, layout = _described(partial(build, engine=envs.spare_engine()), is_called)
+    env, layout = _described(partial(build, engine=building.spare_engine()), is_called)
     ladder = experiment.ladder
     if like and like.cards == layout.cards:
         layout = replace(layout, card_facts=like.card_facts)
@@ -67,19 +71,19 @@ def settle(
     for name in {*ladder.scripted_opponents, *ladder.anchors, *ladder.probe_opponents}:
         scripts.refuse_unless_repeatable(name, env, code.opponents)
     lacks_buttons = experiment.env.factory and layout.actions.is_grid and not layout.actions.buttons
-    if lacks_buttons and envs.deals_buttons(env.state_mutator, env.engine.cards()):
+    if lacks_buttons and building.deals_buttons(env.state_mutator, env.engine.cards()):
         warn(_NO_BUTTONS, stacklevel=4)
     if code.build_env is not None:
         experiment = replace(experiment, env=recipe.write_down(build, layout))
     elif not (experiment.env.factory or experiment.env.state_mutator):
-        experiment = replace(experiment, env=envs.spelled(experiment.env, env.engine.cards()))
+        experiment = replace(experiment, env=building.spelled(experiment.env, env.engine.cards()))
     return devices.fitted(experiment, layout, runtime), layout
 
 
 def _described(build: Callable[[], Any], is_users: bool) -> tuple[Any, Layout]:
     """An env and its layout. An attribute that differs between two builds is not part of it."""
     first = build()
-    parts, layout, env = components.describe(first), probe.describe(first), build()
+    parts, layout, env = components.describe(first), fingerprint.describe(first), build()
     for name in ("engine", "obs_builder", "action_parser") if is_users else ():
         if getattr(env, name) is getattr(first, name):
             raise Refusal(
@@ -131,4 +135,4 @@ def refuse_env_keys(given: Iterable[str]) -> None:
 
 
 def stored_digest(path: str) -> str:
-    return str(sealed.verify(folders.locate(path))[0]["state_digest"])
+    return str(formats.verify(folders.locate(path))[0]["state_digest"])

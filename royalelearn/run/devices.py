@@ -18,7 +18,7 @@ def choose(runtime: Runtime) -> tuple[str, str | None]:
         return "cpu", None
     import torch
 
-    from royalelearn.nets.torch_ops import exact_card
+    from royalelearn.nets.torch_ops import exact_gpu
 
     name = "cuda" if runtime.device == "auto" else runtime.device
     try:
@@ -26,7 +26,7 @@ def choose(runtime: Runtime) -> tuple[str, str | None]:
             raise RuntimeError(
                 "torch finds no CUDA card" if torch.version.cuda else "torch is a CPU build"
             )
-        with exact_card:
+        with exact_gpu:
             (torch.ones(2, 2, device=name) @ torch.ones(2, 2, device=name)).cpu()
         torch.cuda.set_per_process_memory_fraction(
             float(runtime.vram_fraction), torch.device(name).index

@@ -8,7 +8,7 @@ from typing import Any
 from royalelearn import advice
 from royalelearn.config import Config, keys, reading, settings
 from royalelearn.errors import Refusal, refuse_if
-from royalelearn.run import files, folders, sealed, trust
+from royalelearn.storage import files, folders, formats, trust
 
 __all__ = ["NAME", "between", "on_disk", "pending", "write"]
 
@@ -36,8 +36,8 @@ def pending(run: Path, changes: Mapping[str, Any], imports: Collection[str]) -> 
     """How the file differs from the newest checkpoint, where a stored file may choose that."""
     saved: Any = {}
     for checkpoint in reversed(folders.checkpoints(run)):
-        with suppress(sealed.Damaged):
-            saved = sealed.manifest(checkpoint).get("config")
+        with suppress(formats.Damaged):
+            saved = formats.manifest(checkpoint).get("config")
             break
     edits = between(keys.dotted(saved), on_disk(run)) if isinstance(saved, dict) else {}
     trust.refuse_unnamed(edits, imports, run / NAME)

@@ -13,10 +13,11 @@ from royalelearn.batch import Batch
 from royalelearn.config import keys
 from royalelearn.config.runtime import Config, Runtime
 from royalelearn.errors import Refusal
-from royalelearn.run import bots, checkpoint, edits, files, folders, identity, logs, sealed
-from royalelearn.run.provenance import Origin
+from royalelearn.run import edits
 from royalelearn.run.store import FolderStore
 from royalelearn.state import State
+from royalelearn.storage import bots, checkpoint, files, folders, formats, identity, logs
+from royalelearn.storage.provenance import Origin
 
 __all__ = ["RunFolder"]
 
@@ -77,7 +78,9 @@ class RunFolder(AbstractContextManager["RunFolder"]):
             if member.digest not in self._archived and not folder.exists():
                 saved = bots.bot_of(state, member.name, member.actor)
                 with files.writing(self.path):
-                    files.write_folder(folder, sealed.contents(saved, "bot", {"name": member.name}))
+                    files.write_folder(
+                        folder, formats.contents(saved, "bot", {"name": member.name})
+                    )
         self._archived = {member.digest for member in members}
 
     def save(self, state: State, runtime: Runtime, origin: Origin, rotates: bool = False) -> None:
@@ -104,13 +107,13 @@ class RunFolder(AbstractContextManager["RunFolder"]):
 
     def keep_for_good(self, start: Path) -> Path:
         """Copy a checkpoint to where nothing prunes it."""
-        fields, stored = sealed.verify(start)
+        fields, stored = formats.verify(start)
         name = f"{fields['cumulative_env_steps']:012d}-{fields['state_digest'][:8]}"
         folder = self.path / folders.BEFORE_CHANGE / name
         with files.writing(self.path):
             if not folder.exists():
-                manifest = files.read(start / sealed.MANIFEST)
-                files.write_folder(folder, stored | {sealed.MANIFEST: manifest})
+                manifest = files.read(start / formats.MANIFEST)
+                files.write_folder(folder, stored | {formats.MANIFEST: manifest})
         return folder
 
     def note(self, name: str, value: Mapping[str, Any]) -> None:

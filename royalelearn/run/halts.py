@@ -9,10 +9,11 @@ from royalelearn import advice
 from royalelearn.batch import Batch
 from royalelearn.errors import Refusal
 from royalelearn.kernels.alarms import ALARMS, NON_FINITE
-from royalelearn.rollout import envs, replay
-from royalelearn.run import commands, files, logs, outputs
+from royalelearn.rollout.env import building, replay
+from royalelearn.run import commands
 from royalelearn.run.opened import Run
 from royalelearn.state import State
+from royalelearn.storage import files, logs, outputs
 
 __all__ = ["announce", "halt", "way_past"]
 
@@ -66,7 +67,7 @@ def _replay_likeliest_culprit(run: Run, batch: Batch, page: Path) -> None:
             sum(s.illegal for s in e.sides),
         ],
     )
-    env = envs.make_env(run.state.config.env, run.runtime.code.build_env, run.state.layout)
+    env = building.make_env(run.state.config.env, run.runtime.code.build_env, run.state.layout)
     try:
         title = f"Battle {episode.battle.ordinal}"
         outputs.write_page(page, *replay.page_and_trace(replay.record(env, episode), title))

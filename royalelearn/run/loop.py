@@ -13,11 +13,12 @@ from royalelearn.kernels import alarms
 from royalelearn.kernels.plan import plan, plan_ahead
 from royalelearn.kernels.step import step
 from royalelearn.rollout.collect import begin, executor
-from royalelearn.run import devices, halts, logs
+from royalelearn.run import devices, halts
 from royalelearn.run.control import Abandoned, Control
 from royalelearn.run.opened import Run
 from royalelearn.run.sinks import Sinks
 from royalelearn.state import State
+from royalelearn.storage import logs
 from royalelearn.tree import FrozenMap, digest
 
 __all__ = ["Limits", "train"]
@@ -138,7 +139,7 @@ class _Loop:
     def health(self) -> dict[str, float]:
         run, before = self.run, self.failures
         self.failures = self.workers.failures
-        if getattr(self.workers, "oddities", None):
+        if getattr(self.workers, "warnings", None):
             run.origin = replace(run.origin, platform_changed=True)
         health: dict[str, float] = {
             "health/worker_failures": self.failures - before,

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from royalelearn.config.runtime import Runtime
-from royalelearn.run import logs
 from royalelearn.run.folder import RunFolder
-from royalelearn.run.provenance import Origin
 from royalelearn.state import State
+from royalelearn.storage import logs
+from royalelearn.storage.provenance import Origin
 
 __all__ = ["Observer", "Run", "Silent", "Unsaved"]
 

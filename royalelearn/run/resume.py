@@ -14,23 +14,14 @@ from royalelearn.config import Code, Config, keys, override, settings
 from royalelearn.errors import Refusal, refuse_if
 from royalelearn.paths import Where, expanded
 from royalelearn.rollout.collect import own_workers
-from royalelearn.run import (
-    amend,
-    create,
-    edits,
-    folders,
-    identity,
-    logs,
-    provenance,
-    sealed,
-    trust,
-)
-from royalelearn.run.checkpoint import Manifest, Opened, open_checkpoint
+from royalelearn.run import amend, create, edits
 from royalelearn.run.folder import RunFolder
-from royalelearn.run.migrations import FORMAT, MIGRATIONS
 from royalelearn.run.opened import Observer, Run, Silent, Unsaved
 from royalelearn.run.start import default_folder, introduce, refuse_held
 from royalelearn.state import State
+from royalelearn.storage import folders, formats, identity, logs, provenance, trust
+from royalelearn.storage.checkpoint import Manifest, Opened, open_checkpoint
+from royalelearn.storage.migrations import FORMAT, MIGRATIONS
 
 __all__ = ["Consent", "resume"]
 
@@ -142,7 +133,7 @@ def _open(
     try:
         strict = override(Config(), lenient).runtime.checkpoint.strict_load
         opened = open_checkpoint(start, consent.imports, strict)
-    except sealed.Damaged as error:
+    except formats.Damaged as error:
         sound = next(filter(_is_sound, reversed(folders.checkpoints(home) if home else [])), None)
         if sound is None:
             raise
@@ -151,17 +142,17 @@ def _open(
             f"with\n  {advice.command('resume', '--checkpoint', sound, *imports)}",
             f"by moving {start} out of the run, and running this again.",
         )
-        raise sealed.Damaged(f"{error}\nGo on from the newest sound checkpoint {way_on}") from None
+        raise formats.Damaged(f"{error}\nGo on from the newest sound checkpoint {way_on}") from None
     for part in opened.afresh:
         observer.say(f"The checkpoint lacks all or some of `{part}`, which starts afresh.")
-    runtime = keys.stored(opened.manifest.config, start / sealed.MANIFEST).runtime
+    runtime = keys.stored(opened.manifest.config, start / formats.MANIFEST).runtime
     return opened, Config(experiment=opened.state.config, runtime=runtime)
 
 
 def _is_sound(checkpoint: Path) -> bool:
     try:
-        return bool(sealed.verify(checkpoint))
-    except sealed.Damaged:
+        return bool(formats.verify(checkpoint))
+    except formats.Damaged:
         return False
 
 

@@ -10,10 +10,10 @@ from uuid import UUID, uuid4
 from royalelearn.batch import Batch, Episode
 from royalelearn.config import Config, settings
 from royalelearn.errors import needs_extra
-from royalelearn.rollout import envs
-from royalelearn.rollout.replay import Viewer
-from royalelearn.run import files, logs
+from royalelearn.rollout.env import building
+from royalelearn.rollout.env.replay import Viewer
 from royalelearn.run.opened import Run
+from royalelearn.storage import files, logs
 
 __all__ = ["Sink", "Sinks"]
 
@@ -139,7 +139,7 @@ class Viser:
 
         state, self.name, self.status = run.state, run.folder.path.name, model.Learning
         self.viewer = Viewer(
-            envs.make_env(state.config.env, run.runtime.code.build_env, state.layout)
+            building.make_env(state.config.env, run.runtime.code.build_env, state.layout)
         )
         host, port = self.viewer.publisher.address
         self.panel = sources.LearningPublisher(host, port + 1)

@@ -10,10 +10,11 @@ from royalelearn.config.runtime import Config, Runtime
 from royalelearn.errors import Refusal
 from royalelearn.paths import Where, expanded
 from royalelearn.rollout.collect import own_workers
-from royalelearn.run import commands, create, devices, identity, provenance, trust
+from royalelearn.run import commands, create, devices
 from royalelearn.run.folder import RunFolder
 from royalelearn.run.opened import Observer, Run, Silent
 from royalelearn.state import State
+from royalelearn.storage import identity, provenance, trust
 
 __all__ = ["default_folder", "introduce", "refuse_held", "start"]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from royalelearn.errors import Refusal
-from royalelearn.run import files, folders, sealed
+from royalelearn.storage import files, folders, formats
 
 __all__ = ["FolderStore", "Store"]
 
@@ -34,7 +34,7 @@ class FolderStore:
         entries = []
         for folder in folders.checkpoints(run):
             try:
-                manifest = sealed.manifest(folder)
+                manifest = formats.manifest(folder)
             except Refusal:
                 continue  # not known to be ours to delete
             listed = ("iteration", "cumulative_env_steps", "state_digest", "rotates")

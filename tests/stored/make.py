@@ -71,7 +71,7 @@ def probabilities(bot):
 
 
 def main(archive):
-    from royalelearn.run import bots
+    from royalelearn.storage import bots
 
     for name, changes in RUNS.items():
         config = rl.config.override(rl.config.Config(), TINY | changes)

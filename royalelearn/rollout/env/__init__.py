@@ -1,0 +1,1 @@
+"""The env: building it, telling what it does, and replaying battles on it."""

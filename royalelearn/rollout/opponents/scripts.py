@@ -1,0 +1,82 @@
+"""Scripted players, each seated for one battle."""
+
+from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
+from math import prod
+from typing import Any
+
+import numpy as np
+import royalegym
+
+from royalelearn import names
+from royalelearn.config.experiment import SCRIPTS
+from royalelearn.errors import Refusal
+from royalelearn.layout import MASK
+from royalelearn.rollout.env.wrapper import BattleEnv
+from royalelearn.rollout.opponents.tactician import Tactician
+
+__all__ = ["Script", "refuse_unless_repeatable", "seat_script"]
+
+type Script = Callable[[bool], int]
+"""Told whether there is a choice to make, it gives the action."""
+
+
+def seat_script(
+    name: str,
+    battle_env: BattleEnv,
+    seat: int,
+    rng: np.random.Generator,
+    objects: Mapping[str, Any],
+) -> Script:
+    """Ours and royalegym's sit out forced decisions. A user's sees every observation."""
+    if name == "tactician":
+        tactician = Tactician(battle_env.env, seat, rng)
+        return lambda has_choice: tactician.act(battle_env.mask(seat)) if has_choice else 0
+    if shipped := dict(royalegym.ladder()).get(name):
+        shape = battle_env.env.action_parser.mask_plane_shape()
+
+        def from_mask() -> int:
+            mask = battle_env.mask(seat)
+            planes = mask[1 : 1 + prod(shape)].reshape(shape) if shape else None
+            return int(shipped.act({MASK: mask, "mask_planes": planes}, mask, rng))
+
+        return lambda has_choice: from_mask() if has_choice else 0
+    opponent = _users(name, objects)
+    return lambda _: int(opponent.act(battle_env.observation(seat), battle_env.mask(seat), rng))
+
+
+def _users(name: str, objects: Mapping[str, Any]) -> Any:
+    """A fresh one for each battle, so that nothing carries over from the last."""
+    if name in objects:
+        return deepcopy(objects[name])
+    if ":" not in name:
+        raise Refusal(
+            f"The opponent {name} is a Python object, which no file can hold. Pass it again."
+        )
+    cls = names.resolve(name, object)
+    if not callable(getattr(cls, "act", None)):
+        raise Refusal(f"{name} is no opponent: it has no act(obs, mask, rng)")
+    return cls()
+
+
+def refuse_unless_repeatable(
+    name: str, env: royalegym.ClashParallelEnv, objects: Mapping[str, Any]
+) -> None:
+    """A user's opponent must play one battle the same way twice."""
+    if name in SCRIPTS:
+        return
+
+    def actions() -> Iterator[int]:
+        battle_env = BattleEnv(env, skips_builds=False)
+        battle_env.reset(seed=0, gamma=1.0)
+        script = seat_script(name, battle_env, 0, np.random.default_rng(0), objects)
+        for _ in range(200):
+            if env.agents:
+                yield (action := script(True))
+                battle_env.step(action if 0 <= action < len(battle_env.mask(0)) else 0, 0)
+
+    if list(actions()) != list(actions()):
+        raise Refusal(
+            f"The opponent {name} played one battle in two ways, so a run could not be resumed "
+            "exactly. It must draw random numbers only from the `rng` that act() is given."
+        )

@@ -1,0 +1,1 @@
+"""What is kept on disk: its format, and reading and writing it safely."""

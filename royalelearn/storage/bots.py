@@ -1,0 +1,91 @@
+"""Bots on disk: in a checkpoint, as a snapshot, or exported."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from msgspec.structs import replace
+
+from royalelearn.batch import LIVE, MATCH_TEMPERATURE, Actor
+from royalelearn.errors import needs_extra, refuse_if
+from royalelearn.kernels.plan import live_actor
+from royalelearn.layout import Layout
+from royalelearn.nets.policy import without_critic
+from royalelearn.paths import Where, expanded
+from royalelearn.rollout.bot import Bot
+from royalelearn.state import SavedBot, State
+from royalelearn.storage import checkpoint, folders, formats, outputs, trust, validity
+from royalelearn.tree import FrozenMap, digest, sha256
+from royalelearn.tree.diff import diff
+
+__all__ = ["bot_of", "export", "load_bot", "read_bot", "refuse_other_layout"]
+
+
+def bot_of(state: State, name: str = LIVE, actor: Actor | None = None) -> SavedBot:
+    """One of a state's actors with its env. By default, the live one at full precision."""
+    actor = actor or live_actor(state)
+    return SavedBot(
+        name=name,
+        env=state.config.env,
+        layout=actor.layout or state.layout,
+        actor=replace(actor, weights=FrozenMap(without_critic(actor.weights)), layout=None),
+        source=digest((name, state.config, state.layout)),
+        env_steps=state.counters.env_steps,
+    )
+
+
+def read_bot(where: Where, imports: Collection[str] = ()) -> SavedBot:
+    folder = folders.locate(where)
+    if formats.manifest(folder).get("kind") != "bot":
+        return bot_of(checkpoint.load(folder, imports))
+    saved = checkpoint.typed(formats.read(folder)[1], SavedBot, folder / formats.TREE)
+    trust.refuse_unnamed(saved, imports, folder)
+    refuse_if(
+        validity.actor_problems(saved.actor, saved.layout),
+        f"The weights in {folder} do not fit its network",
+    )
+    return saved
+
+
+def load_bot(
+    folder: Where,
+    *,
+    temperature: float = MATCH_TEMPERATURE,
+    greedy: bool = False,
+    imports: Collection[str] = (),
+    build_env: Callable[[], Any] | None = None,
+) -> Bot:
+    """The bot of a run, a checkpoint, a snapshot or an export.
+
+    At a `temperature` of 1 it explores as in training, and if `greedy` it draws no random number.
+    `imports` names the modules that it may use, and `build_env` is for an env that came from a
+    Python function.
+    """
+    return Bot(read_bot(folder, imports), greedy, build_env, temperature)
+
+
+def export(saved: SavedBot, folder: Where, onnx: bool = False) -> str:
+    """Write a bot folder, and say what became of the bot that was there, if it was moved aside."""
+    problems = validity.actor_problems(saved.actor, saved.layout)
+    refuse_if(problems, "This bot could not be loaded again, so it is not saved")
+    fields, more = {"name": saved.name, "source": saved.source, "env_steps": saved.env_steps}, {}
+    if onnx:
+        with needs_extra("onnx"):
+            from royalelearn.nets.onnx import model
+
+            more[outputs.ONNX] = model(saved.actor, saved.layout)
+        fields["onnx"] = sha256(more[outputs.ONNX])
+
+    def follows(theirs: dict[str, Any]) -> bool:
+        is_earlier = theirs.get("env_steps") in range(saved.env_steps)
+        same_run = bool(saved.source) and theirs.get("source") == saved.source
+        return (same_run and is_earlier) or theirs.get("state_digest") == digest(saved)
+
+    stored = formats.contents(saved, "bot", fields) | more
+    aside = outputs.write_tree(expanded(folder), "bot", stored, follows)
+    return f"{folder} held another run's bot or a later one. It is now in {aside}" if aside else ""
+
+
+def refuse_other_layout(theirs: Layout, ours: Layout, heading: str) -> None:
+    """Weights mean something only on observations and actions that are laid out as theirs were."""
+    differing = dict.fromkeys(change.path.split(".")[0] for change in diff(theirs.form, ours.form))
+    refuse_if((f"the {name} are laid out otherwise" for name in differing), heading)

@@ -1,0 +1,143 @@
+"""The pictures of a report."""
+
+from collections.abc import Sequence
+from math import ceil
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import EngFormatter
+
+from royalelearn.kernels.sprt import SCORES
+from royalelearn.nets.scene import HEIGHT, WIDTH
+from royalelearn.tools.report.history import X_AXIS, History
+from royalelearn.tools.report.standings import leaderboard
+
+__all__ = ["METRICS", "card_use", "curves", "head_to_head", "placements", "rating", "time_spent"]
+
+_CURVES = {
+    "env/score/tactician@seat": "score against tactician",
+    "env/score/patient@seat": "score against patient",
+    "env/score/pool@seat": "score against the pool",
+    "env/reward@seat": "reward in a battle",
+    "env/episode_steps@battle": "decisions in a battle",
+    "policy/forced_share@decision": "forced decisions",
+    "policy/entropy_card@play": "card entropy",
+    "policy/entropy_tile@play": "tile entropy",
+    "ppo/kl@choice": "KL",
+    "ppo/explained_variance@row": "explained variance",
+    "ppo/value_loss@row": "value loss",
+    "throughput/env_steps_per_second": "env steps a second",
+}
+_PHASES = {"time/collect": "playing", "time/step": "learning", "time/checkpoint": "saving"}
+_ELO = [f"ladder/live_elo{end}" for end in ("", "_low", "_high")]
+METRICS = [*_CURVES, *_PHASES, *_ELO, "ladder/champion_elo"]
+
+_MOST_PLAYERS, _MOST_CARDS = 14, 16
+_TOWERS = ((7, 1, 4), (2, 5, 3), (13, 5, 3))
+
+
+def _figure(
+    height: float, rows: int = 1, columns: int = 1, width: float = 11
+) -> tuple[Figure, list[Any]]:
+    figure = Figure(figsize=(width, height), layout="constrained")
+    return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+
+
+def _line(axes: Any, run: History, metric: str, **style: Any) -> None:
+    measured = ~np.isnan(run.curves[metric])
+    axes.plot(run.curves[X_AXIS][measured], run.curves[metric][measured], **style)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(alpha=0.25, visible=True)
+
+
+def rating(runs: Sequence[History]) -> Figure:
+    figure, (axes,) = _figure(3.6)
+    for at, run in enumerate(runs):
+        _line(axes, run, _ELO[0], color=f"C{at}", label=f" {run.name}")
+        _line(
+            axes, run, "ladder/champion_elo", color=f"C{at}", linestyle=":", drawstyle="steps-post"
+        )
+        low, high = (run.curves[name] for name in _ELO[1:])
+        axes.fill_between(run.curves[X_AXIS], low, high, color=f"C{at}", alpha=0.15, linewidth=0)
+    axes.set(xlabel="env steps", ylabel="Elo")
+    axes.legend(loc="lower right")
+    return figure
+
+
+def curves(runs: Sequence[History]) -> Figure:
+    shown = [name for name in _CURVES if any(np.isfinite(r.curves[name]).any() for r in runs)]
+    rows = max(1, ceil(len(shown) / 4))
+    figure, panels = _figure(2.1 * rows, rows, 4)
+    for axes, metric in zip(panels, shown, strict=False):
+        axes.set_title(_CURVES[metric], fontsize=10)
+        for at, run in enumerate(runs):
+            _line(axes, run, metric, color=f"C{at}", linewidth=1)
+    for axes in panels[len(shown) :]:
+        axes.remove()
+    return figure
+
+
+def time_spent(runs: Sequence[History]) -> Figure:
+    figure, (axes,) = _figure(1.1 + 0.4 * len(runs))
+    left = np.zeros(len(runs))
+    for metric, label in _PHASES.items():
+        minutes = np.array([run.totals[metric] / 60 for run in runs])
+        axes.barh(range(len(runs)), minutes, left=left, label=label)
+        left += minutes
+    axes.set_yticks(range(len(runs)), [run.name for run in runs])
+    axes.set_xlabel("minutes")
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    return figure
+
+
+def head_to_head(run: History) -> Figure:
+    results = run.state.ladder.results
+    board = [each for each in leaderboard(run.state) if each.player in results.players]
+    kept = {
+        each.player for each in sorted(board, key=lambda e: e.role == "archived")[:_MOST_PLAYERS]
+    }
+    names = [each.player for each in board if each.player in kept]
+    scores = np.full((max(1, len(names)),) * 2, np.nan)
+    for pairing, counts in zip(results.pairings, results.counts, strict=True):
+        if all(results.players[at] in kept for at in pairing):
+            one, other = (names.index(results.players[at]) for at in pairing)
+            scores[one, other] = counts @ SCORES / counts.sum()
+            scores[other, one] = 1 - scores[one, other]
+    figure, (axes,) = _figure(6, width=7)
+    axes.imshow(scores, cmap="RdBu", vmin=-0.3, vmax=1.3)
+    for row, column in np.argwhere(~np.isnan(scores)):
+        axes.text(column, row, f"{scores[row, column]:.2f}", ha="center", va="center", fontsize=8)
+    axes.set_xticks(range(len(names)), names, rotation=45, ha="right")
+    axes.set_yticks(range(len(names)), names)
+    return figure
+
+
+def card_use(run: History) -> Figure:
+    plays = {card: counts.sum() for card, counts in run.placements.items()}
+    shown = list(plays)[: 2 * _MOST_CARDS]
+    figure, (axes,) = _figure(2.6)
+    axes.bar_label(
+        axes.bar(shown, [100 * plays[c] / sum(plays.values()) for c in shown]), fmt="%.1f"
+    )
+    axes.tick_params(axis="x", labelrotation=90 * (len(shown) > 8))
+    axes.margins(y=0.15)
+    axes.set_ylabel("% of plays")
+    return figure
+
+
+def placements(run: History) -> Figure:
+    shown = list(run.placements.items())[:_MOST_CARDS]
+    rows = max(1, ceil(len(shown) / 8))
+    figure, panels = _figure(2.7 * rows, rows, 8)
+    for axes, (card, counts) in zip(panels, shown, strict=False):
+        axes.imshow(np.sqrt(counts), cmap="magma", origin="lower", extent=(0, WIDTH, 0, HEIGHT))
+        axes.axhspan(15, 17, color="deepskyblue", alpha=0.3, linewidth=0)
+        for x, y, size in _TOWERS:
+            for corner in ((x, y), (x, HEIGHT - y - size)):
+                axes.add_patch(Rectangle(corner, size, size, fill=False, color="white", lw=0.6))
+        axes.set_title(card, fontsize=10)
+    for axes in panels:
+        axes.set_axis_off()
+    return figure

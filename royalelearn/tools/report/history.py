@@ -1,0 +1,85 @@
+"""What a run's logs say, boiled down for a report."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from royalelearn.state import State
+from royalelearn.storage import checkpoint, folders, logs
+from royalelearn.tree import Array
+
+__all__ = ["History", "read"]
+
+X_AXIS = "run/cumulative_env_steps"
+RECENT_BATTLES = 1000
+_POINTS = 80
+
+
+class History(NamedTuple):
+    name: str
+    state: State
+    curves: dict[str, Array]
+    """For each metric, its means over up to 80 stretches of the run, NaN where unmeasured."""
+    totals: dict[str, float]
+    placements: dict[str, Array]
+    """For each card, the most played first: [height, width] counts over the recent battles."""
+    alarms: list[logs.Row]
+
+
+def read(run: Path, metrics: Sequence[str], imports: Collection[str]) -> History:
+    """`run` may still be training."""
+    newest = folders.locate(run)
+    state, home = checkpoint.load(newest, imports), folders.run_of(newest) or newest
+    folders.refuse_links(home)
+    names = [X_AXIS, *metrics]
+    table = _table(home / logs.METRICS, names)
+    starts = np.unique(np.linspace(0, len(table), _POINTS, endpoint=False).astype(int))
+    means = table
+    if len(table):
+        counts = np.add.reduceat(~np.isnan(table), starts, dtype=int)
+        means = np.add.reduceat(np.nan_to_num(table), starts) / np.where(counts, counts, np.nan)
+    return History(
+        name=home.resolve().name,
+        state=state,
+        curves=dict(zip(names, means.T, strict=True)),
+        totals=dict(zip(names, np.nansum(table, 0).tolist(), strict=True)),
+        placements=_placements(home / logs.EPISODES, state),
+        alarms=[row for _, row in islice(logs.backwards(home / logs.ALARMS), 100)][::-1],
+    )
+
+
+def _table(path: Path, names: Sequence[str]) -> Array:
+    """Decoding only the wanted keys is what keeps a log of 100,000 rows quick."""
+    fields: list[Any] = [(f"f{at}", float | None, None) for at in range(len(names))]
+    keys = {f"f{at}": name for at, name in enumerate(names)}
+    decoder, rows = msgspec.json.Decoder(msgspec.defstruct("Row", fields, rename=keys)), []
+    if path.is_file():
+        with path.open("rb") as file:
+            for line in file:
+                try:
+                    rows.append(msgspec.structs.astuple(decoder.decode(line)))
+                except (ValueError, RecursionError):
+                    continue  # torn by a kill, or still being written
+    return np.array(rows, float).reshape(-1, len(names))
+
+
+def _placements(path: Path, state: State) -> dict[str, Array]:
+    actions, cards = state.layout.actions, state.layout.cards
+    cells: dict[str, Counter[int]] = defaultdict(Counter)
+    for _, row in islice(logs.backwards(path), RECENT_BATTLES):
+        episode = logs.episode(row, path)
+        for seat in filter(episode.battle.learns, (0, 1)):
+            for _, action, card in episode.sides[seat].plays.tolist():
+                if action < actions.first_button and 0 <= card < len(cards):
+                    cells[cards[card]][(action - 1) % actions.cells] += 1
+    return {
+        card: np.bincount(list(used), list(used.values()), actions.cells).reshape(
+            actions.height, -1
+        )
+        for card, used in sorted(cells.items(), key=lambda item: -item[1].total())
+    }

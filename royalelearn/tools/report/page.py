@@ -1,0 +1,78 @@
+"""`report`: one HTML page that needs no other file, no network and no script."""
+
+import warnings
+from base64 import b64encode
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from html import escape
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from royalelearn.tools.report import charts, history
+from royalelearn.tools.report.standings import HEADS, leaderboard
+
+__all__ = ["report"]
+
+_HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
+<meta name="viewport" content="width=device-width"><title>royalelearn report</title>
+<style>
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em }
+img { max-width: 100% } p { color: #555; margin: 0 0 .5em } h2, h3 { margin: 1.4em 0 .2em }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .15em 1.5em .15em 0; text-align: left; border-bottom: 1px solid #ddd }
+</style>"""
+_STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+
+
+def report(runs: Sequence[Path], imports: Collection[str] = ()) -> str:
+    histories = [history.read(run, charts.METRICS, imports) for run in runs]
+    # A name may hold a letter that the font lacks. The page's own text still shows it.
+    with (
+        matplotlib.rc_context(_STYLE),
+        warnings.catch_warnings(action="ignore", category=UserWarning),
+    ):
+        return "\n".join([_HEAD, *_together(histories), *(p for h in histories for p in _alone(h))])
+
+
+def _together(runs: Sequence[history.History]) -> Iterator[str]:
+    yield f"<h1>{escape(', '.join(run.name for run in runs))}</h1>"
+    caption = "The live policy with its 95% interval, and the champion dotted."
+    yield _picture("Rating", caption, charts.rating(runs))
+    yield _picture("Learning curves", "Against env steps.", charts.curves(runs))
+    yield _picture("Where the time went", "", charts.time_spent(runs))
+
+
+def _alone(run: history.History) -> Iterator[str]:
+    counters = run.state.counters
+    yield f"<h2>{escape(run.name)}</h2>"
+    yield f"<p>Saved at {counters.iteration:,} iterations and {counters.battles:,} battles.</p>"
+    yield _table("Leaderboard", HEADS, (each.cells() for each in leaderboard(run.state)))
+    caption = "The row's score against the column, in gate games."
+    yield _picture("Head to head", caption, charts.head_to_head(run))
+    caption = f"By learning seats in the last {history.RECENT_BATTLES:,} battles."
+    yield _picture("Card use", caption, charts.card_use(run))
+    if run.state.layout.actions.is_grid:
+        yield _picture("Placement", "The own side is at the bottom.", charts.placements(run))
+    columns = "iteration", "alarm", "meaning", "advice"
+    yield _table("Alarms", columns, ([row.get(name) for name in columns] for row in run.alarms))
+
+
+def _picture(title: str, caption: str, figure: Figure) -> str:
+    png = BytesIO()
+    figure.savefig(png, format="png", dpi=150)
+    source, width = b64encode(png.getvalue()).decode(), round(100 * figure.get_figwidth())
+    image = f'<img alt="{title}" width="{width}" src="data:image/png;base64,{source}">'
+    return f"<h3>{title}</h3><p>{caption}</p>{image}"
+
+
+def _table(title: str, heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    def line(tag: str, cells: Sequence[object]) -> str:
+        return f"<tr>{''.join(f'<{tag}>{escape(str(cell))}</{tag}>' for cell in cells)}</tr>"
+
+    body = "".join(line("td", row) for row in rows)
+    return f"<h3>{title}</h3>" + (
+        f"<table>{line('th', heads)}{body}</table>" if body else "<p>None.</p>"
+    )
