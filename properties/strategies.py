@@ -126,7 +126,7 @@ def _shaken(weights, seed):
 
 @st.composite
 def states(draw, teachers=True, **ppo):
-    """States with any weights, settings, scaler and backoff, and at times a warm start's teacher."""
+    """States with any weights, settings, scaler and backoff, and at times a teacher."""
     state = new_state(draw(st.sampled_from([1, 2])))
     config, weights = state.config, state.learner.weights
     state = rl.with_value(state, "config.ppo", draw(ppo_configs(**ppo)))
@@ -200,8 +200,8 @@ gate_configs = st.builds(
     false_pass=between(0.01, 0.49),
     false_fail=between(0.01, 0.49),
     max_pairs=st.integers(1, 20),
-    anchor_pairs=st.integers(0, 4),
-    pool_pairs=st.integers(0, 7),
+    anchor_pairs=st.sampled_from([4, 3, 1, 0]),
+    pool_pairs=st.sampled_from([7, 6, 3, 0]),
 )
 
 
@@ -210,7 +210,7 @@ def gates(draw):
     """Gates that have just opened."""
 
     def scores(*names):
-        return FrozenMap({name: draw(between(0, 1)) for name in names[draw(st.integers(0, 2)) :]})
+        return FrozenMap({name: draw(between(1, 0)) for name in names[draw(st.integers(0, 2)) :]})
 
     terms = Terms(
         config=draw(gate_configs),

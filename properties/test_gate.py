@@ -70,7 +70,7 @@ def test_a_scores_interval_is_agresti_and_coulls(scores):
 def run(running, seed, skill, room):
     """The gate at its end, for a candidate with this chance of each game against the champion."""
     rng, terms = np.random.default_rng(seed), running.terms
-    skills = {name: rng.random() for name in (*terms.anchors, *terms.rivals)}
+    skills = {name: rng.choice([rng.random(), 1]) for name in (*terms.anchors, *terms.rivals)}
     while wanted := gate.wanted(running, room):
         assert len(wanted) <= room
         assert gate.decision(running, 0) is None
@@ -100,7 +100,7 @@ def is_worse(ended, champions):
     return theirs - fmean(ours) > 1.645 * sqrt(2 * pooled * (1 - pooled) / (2 * len(ours)))
 
 
-@given(gates(), seeds, between(0.3, 1), st.integers(1, 5))
+@given(gates(), seeds, between(1, 0.3), st.integers(1, 5))
 def test_a_gate_plays_the_champion_then_the_anchors_then_the_pool(opened, seed, skill, room):
     """The duel goes on until it is decided. A candidate that passed or is due a place then meets
     each anchor, and only one that passed meets the rest of the pool, evenly."""
@@ -118,7 +118,7 @@ def test_a_gate_plays_the_champion_then_the_anchors_then_the_pool(opened, seed, 
         assert max(rivals) - min(rivals) <= 1
 
 
-@given(gates(), seeds, between(0.3, 1), st.integers(0, 100))
+@given(gates(), seeds, between(1, 0.3), st.integers(0, 100))
 @more_examples
 def test_a_candidate_is_promoted_if_it_beats_the_champion_and_is_no_worse_elsewhere(
     opened, seed, skill, iteration
