@@ -11,8 +11,11 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from properties.strategies import between, gate_configs, gates, seeds
+from royalelearn.config.experiment import GateConfig
 from royalelearn.kernels import gate, sprt
 from royalelearn.state import Pair
+from royalelearn.tree import FrozenMap
+from tests.support import on_the_engine
 
 pair_scores = st.sampled_from([0.0, 0.25, 0.5, 0.75, 1.0])
 more_examples = settings(max_examples=3 * settings().max_examples)
@@ -149,3 +152,22 @@ def test_a_candidate_is_promoted_if_it_beats_the_champion_and_is_no_worse_elsewh
         assert found.score[0] == pytest.approx(fmean(against(ended, [terms.champion])))
     else:
         assert found.score is None
+
+
+@given(gates(), st.integers(0, 7))
+@on_the_engine(8)
+def test_a_regression_is_a_shortfall_beyond_chance_against_an_anchor(opened, wins):
+    """The line between promotion and rejection lies where a one-sided test at 5% puts it."""
+    games = [float(at < wins) for at in range(8)]
+    pairs = [Pair(opponent="champion", seed=at, scores=(1.0, 1.0)) for at in range(20)]
+    pairs += [
+        Pair(opponent=n, seed=at, scores=tuple(games[at::4])) for n in "xy" for at in range(4)
+    ]
+    terms = replace(opened.terms, config=GateConfig(), champion="champion", rivals=FrozenMap())
+    for score in np.linspace(0, 1, 21):
+        anchors = FrozenMap({"x": score, "y": score})
+        ended = replace(opened, terms=replace(terms, anchors=anchors), pairs=tuple(pairs))
+        expected = (
+            "regressed against x, y" if is_worse(ended, {"x": score}) else "beat the champion"
+        )
+        assert gate.decision(ended, 0).reason.startswith(expected)

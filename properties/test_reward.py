@@ -134,6 +134,26 @@ def test_units_on_the_board_are_worth_their_elixir(card, cost, team, health):
     assert terms["elixir"] == pytest.approx(cost * health, abs=0.02)
 
 
+def test_a_tower_is_worth_no_elixir():
+    """Towers have terms of their own, so losing one leaves the elixir lead as it is."""
+    _, whole = opening()
+    (terms,) = pay(RewardConfig(), [whole, replace(whole, entities=whole.entities[1:])], 0)
+    assert terms["elixir"] == 0
+
+
+@given(boards(), boards(), teams)
+@on_the_engine(5)
+def test_a_step_is_paid_for_its_own_two_states(before, after, team):
+    """Nothing is paid at a reset, and what the reward saw last does not change the next payment."""
+    engine, first = opening()
+    reward = ShapedReward()
+    reward.bind(engine)
+    reward.reset(first)
+    assert not any(reward.terms_for(team).values())
+    (terms,) = pay(RewardConfig(), [before, after], team)
+    assert reward.get_reward(team, before, after, []) == pytest.approx(sum(terms.values()))
+
+
 @given(reward_configs)
 @on_the_engine(3)
 def test_a_reward_can_be_made_again_from_its_config(config):

@@ -80,9 +80,10 @@ def test_high_kl_cuts_the_rate_once_for_each_spell_of_patience(config, backoff, 
         assert backoff == Backoff(scale=max(config.floor, scale * config.factor))
 
 
-@given(backoff_configs, backoffs, st.sampled_from([0, 0.49, 0.5, 0.75, 1]))
-def test_low_kl_ends_a_streak_and_under_half_the_limit_the_rate_recovers(config, backoff, share):
+@given(backoff_configs, backoffs)
+def test_low_kl_ends_a_streak_and_under_half_the_limit_the_rate_recovers(config, backoff):
     """KL within the limit clears the streak. Under half of it, the rate grows back towards 1."""
-    after = schedules.back_off(replace(backoff, streak=1), share * config.kl_limit, config)
-    growth = config.recovery if share < 0.5 else 1
-    assert after == Backoff(scale=min(1, backoff.scale * growth))
+    for share in (0, 0.49, 0.5, 0.75, 1):
+        after = schedules.back_off(replace(backoff, streak=1), share * config.kl_limit, config)
+        growth = config.recovery if share < 0.5 else 1
+        assert after == Backoff(scale=min(1, backoff.scale * growth))
