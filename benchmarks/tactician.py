@@ -47,13 +47,13 @@ def arena_of(deck):
 
 
 def measure(deck, games, rival="patient"):
-    """The tactician takes each seat in turn."""
+    """Each deal is played twice, once with the tactician in each seat."""
     arena, plays, presses, points = arena_of(deck), Counter(), 0, 0.0
     env = arena.env
     slots, height, width = env.action_parser.mask_plane_shape()
     for game in range(games):
-        arena.reset(seed=game, gamma=1.0)
-        ours, rng = game % 2, np.random.default_rng(game)
+        arena.reset(seed=game // 2, gamma=1.0)
+        ours, rng = game % 2, np.random.default_rng(game // 2)
         names = ["tactician" if seat == ours else rival for seat in (0, 1)]
         scripts = [seat_script(name, arena, seat, rng, {}) for seat, name in enumerate(names)]
         while env.agents:

@@ -84,6 +84,10 @@ class Facts(NamedTuple):
     """What a blast does to a crown tower."""
     most_targets: int = 0
     """How many units a blast picks, the healthiest first. 0 if it hits them all."""
+    stun: float = 0.0
+    """Seconds for which a blast holds its targets still."""
+    boost: bool = False
+    """Whether a spell does something for own troops."""
     flight_speed: float = 0.0
     """Of a spell that is thrown from the king's tower, on the scale of `speed`."""
 
@@ -322,6 +326,7 @@ def _with_spell(units: Facts, form: Row) -> Facts:
     radius = max([_radius(effect) for effect in (spell, *effects)])
     known = units._replace(
         splash=radius / 1000 or units.splash,
+        boost=any("only_own_troops" in effect for effect in effects),
         flight_speed=form.get("projectile", {}).get("speed", 0) / _MEDIUM_SPEED,
     )
     harm = max(map(_harm, effects), default=_Harm(0, 0))
@@ -336,7 +341,14 @@ def _with_spell(units: Facts, form: Row) -> Facts:
         reach=max(effect.get("projectile_range_milli", 0) for effect in effects) / 1000,
         hits_air=any(air_keys & effect.keys() for effect in effects),
         most_targets=max(map(_most_targets, effects)),
+        stun=max(map(_stun, effects)),
     )
+
+
+def _stun(effect: Row) -> float:
+    buff = effect.get("buff") or effect.get("target_buff", {})
+    stops = buff.get("speed_multiplier_raw") == -100  # percent
+    return effect["buff_time_ms"] / 1000 if stops else 0.0
 
 
 def _most_targets(effect: Row) -> int:

@@ -21,13 +21,21 @@ _WALK = 1.2
 _FAST = 1.4
 _RANGED, _SIEGE = 3.0, 10.0
 """The reach beyond which a troop shoots, and a building shoots at a tower from the river."""
+_NEAR = 3.0
+"""How far beyond its reach a unit counts as being in a fight."""
 _TANK = 1200
 """Hitpoints that are worth hiding behind."""
 _TOWER_HELP = 1.0
 """The worth of attackers that a tower stops alone."""
 _TOWER_RATE = 1 / 130
 """The worth of one point of damage to a tower."""
-_STALE = 10
+_WOUND = 0.6
+"""What damage that does not kill is worth, beside damage that does."""
+_LONG_STUN = 2.0
+"""Seconds for which a tower must stand still for that to be worth a spell."""
+_BARGAIN, _LAST_RESORT, _CLEARANCE = 1.0, 0.8, 0.4
+"""What a spell must destroy, over its cost: at any time, in defence, and when it is stale."""
+_STALE = 12
 """Plays after which a card that is still in the hand is in the way, and is used as it can be."""
 
 
@@ -90,22 +98,31 @@ class Press(NamedTuple):
 
 def moves(board: Board, full: float) -> Iterator[Play | Press]:
     """The moves worth making, the most urgent first. A push starts at `full` elixir."""
+    if not board.towers:
+        return
     yield from _finish(board)
     casts = _casts(board)
-    yield from (play for gain, play in casts if gain >= 1.0)
+    for gain, play in casts:
+        if gain >= (_CLEARANCE if board.held[play.slot] >= _STALE else _BARGAIN):
+            yield play
     yield from _abilities(board)
     if threats := _unanswered(board):
         yield from _defend(board, threats)
-        yield from (play for gain, play in casts if gain >= 0.6)
+        yield from (play for gain, play in casts if gain >= _LAST_RESORT)
     else:
+        yield from _boost(board)
         yield from _support(board)
     if board.elixir >= full:
         yield from _attack(board, casts)
 
 
+def _distance(a: Unit | Tower, b: Unit | Tower) -> float:
+    return hypot(a.x - b.x, a.y - b.y)
+
+
 def _finish(board: Board) -> Iterator[Play]:
+    tower = board.towers[0]
     for slot, card in board.hand.items():
-        tower = board.towers[0]
         if card.anywhere and tower.hp <= card.tower_damage:
             yield Play(slot, tower.x, tower.y)
 
@@ -137,12 +154,17 @@ def _aims(board: Board, slot: int) -> Iterator[tuple[float, Play]]:
         x = sum(u.x for u in hit) / len(hit)
         if spell.anywhere:
             y = sum(u.y for u in hit) / len(hit)
-        gain = sum(u.worth * min(1, spell.damage / u.hp) for u in hit)
+        gain = sum(u.worth * _destroyed(u, spell.damage) for u in hit)
         if any(_covers(spell, x, y, tower.x, tower.y, margin=1) for tower in board.towers):
             gain += _TOWER_RATE * spell.tower_damage
         if spell.count:  # the troop that it leaves is half of what it is for
             gain += spell.elixir / 2
         yield gain / spell.elixir, Play(slot, x, y)
+
+
+def _destroyed(unit: Unit, damage: float) -> float:
+    """The share of its worth that a unit loses. A wounded unit hits as hard as before."""
+    return 1.0 if damage >= unit.hp else _WOUND * damage / unit.hp
 
 
 def _led(unit: Unit, spell: Facts) -> Unit:
@@ -165,9 +187,9 @@ def _covers(spell: Facts, x: float, y: float, at_x: float, at_y: float, margin: 
 def _abilities(board: Board) -> Iterator[Press]:
     """Every ability helps in a fight, so it is used when enough is at stake near its unit."""
     for number, unit in board.buttons:
-        near = max(unit.facts.reach, _RANGED) + 1.5
-        at_stake = sum(u.worth for u in board.enemy if hypot(u.x - unit.x, u.y - unit.y) < near)
-        at_tower = any(hypot(t.x - unit.x, t.y - unit.y) < near for t in board.towers)
+        near = unit.facts.reach + _NEAR
+        at_stake = sum(u.worth for u in board.enemy if _distance(u, unit) < near)
+        at_tower = any(_distance(tower, unit) < near for tower in board.towers)
         if (at_stake >= 2 or at_tower) and unit.hp >= unit.facts.hitpoints / 3:
             yield Press(number)
 
@@ -194,9 +216,11 @@ def _unanswered(board: Board) -> list[Unit]:
 
 def _fitness(card: Facts, threats: list[Unit], lead: Unit) -> float:
     """How much of an answer to these attackers a card is, for its cost."""
-    if card.only_buildings or _is_raider(card) or not card.count:
+    if card.only_buildings or not card.count or (card.spell and (card.anywhere or card.blast)):
         return 0.0
-    reachable = sum(u.worth for u in threats if card.hits_air or not u.facts.flying)
+    # A melee troop may hit air through what it spawns, but that is too little to count on.
+    hits_air = card.hits_air and (card.reach > _RANGED or not card.spawner)
+    reachable = sum(u.worth for u in threats if hits_air or not u.facts.flying)
     safe = card.flying and not any(u.facts.hits_air for u in threats)
     edge = 1.0 + safe + (card.building and lead.facts.only_buildings)
     edge += bool(card.splash) * (len(threats) > 2)
@@ -237,13 +261,25 @@ def _is_siege(card: Facts) -> bool:
     return card.building and card.reach > _SIEGE
 
 
+def _boost(board: Board) -> Iterator[Play]:
+    """Speed up the troops that have reached a tower, or freeze that tower."""
+    for slot, card in board.hand.items():
+        if board.casting or not (card.boost or card.stun >= _LONG_STUN):
+            continue
+        for tower in board.towers:
+            push = [u for u in board.own if _distance(u, tower) < u.facts.reach + _NEAR]
+            if sum(u.worth for u in push) >= 0.75 * card.elixir:
+                at = max(push, key=lambda unit: unit.worth) if card.boost else tower
+                yield Play(slot, at.x, at.y)
+
+
 def _support(board: Board) -> Iterator[Play]:
     """Raid the tower that a sturdy unit keeps busy, or put damage behind that unit."""
     tanks = [u for u in board.own if u.facts.troop and u.hp > _TANK and u.y > 9]
     if not tanks:
         return
     tank = max(tanks, key=lambda unit: unit.hp)
-    tower = min(board.towers, key=lambda t: hypot(t.x - tank.x, t.y - tank.y))
+    tower = min(board.towers, key=lambda t: _distance(t, tank))
     for slot, card in board.hand.items():
         if _is_raider(card) and tank.y > _RIVER:
             yield Play(slot, tower.x, tower.y)
@@ -256,13 +292,18 @@ def _support(board: Board) -> Iterator[Play]:
 
 
 def _attack(board: Board, casts: list[tuple[float, Play]]) -> Iterator[Play]:
-    """Spend a full bar: on a card that is in the way, or else on the best one to lead a push."""
+    """Spend a full bar: on a stale card, on a new push if the board allows, or on a fighter."""
+
+    pushing = any(u.facts.only_buildings and u.hp > _TANK for u in board.own)
+    behind = sum(u.worth for u in board.enemy) - sum(u.worth for u in board.own) > _TOWER_HELP
 
     def rank(slot: int) -> tuple[bool, bool, bool, bool, float]:
         card = board.hand[slot]
-        leads = card.only_buildings or _is_raider(card) or _is_siege(card)
-        sturdiness = card.count * card.hitpoints - card.elixir
-        return board.held[slot] >= _STALE, leads, card.troop, card.building, sturdiness
+        stale = board.held[slot] >= _STALE
+        goes_for_towers = card.only_buildings or _is_raider(card) or _is_siege(card)
+        leads = goes_for_towers and not pushing and not behind
+        fights = card.troop and not card.only_buildings
+        return stale, leads, fights, card.building, card.count * card.hitpoints - card.elixir
 
     if not board.hand:
         return
@@ -271,7 +312,7 @@ def _attack(board: Board, casts: list[tuple[float, Play]]) -> Iterator[Play]:
     lane = LANES[tower.x > _MIDDLE]
     chip = _TOWER_RATE * card.tower_damage / card.elixir
     yield from (play for gain, play in casts if play.slot == slot and gain > chip)
-    if card.spell and not card.damage and board.own:  # it helps own troops
+    if card.boost and board.own:
         front = max(board.own, key=lambda unit: unit.y)
         yield Play(slot, front.x, front.y)
     elif card.anywhere:
