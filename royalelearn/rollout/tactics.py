@@ -29,13 +29,15 @@ _TOWER_HELP = 1.0
 """The worth of attackers that a tower stops alone."""
 _TOWER_RATE = 1 / 130
 """The worth of one point of damage to a tower."""
+_RESERVE = 3
+"""Elixir to keep for defence."""
 _WOUND = 0.6
 """What damage that does not kill is worth, beside damage that does."""
 _LONG_STUN = 2.0
 """Seconds for which a tower must stand still for that to be worth a spell."""
 _BARGAIN, _LAST_RESORT, _CLEARANCE = 1.0, 0.8, 0.4
 """What a spell must destroy, over its cost: at any time, in defence, and when it is stale."""
-_STALE = 12
+_STALE = 10
 """Plays after which a card that is still in the hand is in the way, and is used as it can be."""
 
 
@@ -112,6 +114,7 @@ def moves(board: Board, full: float) -> Iterator[Play | Press]:
     else:
         yield from _boost(board)
         yield from _support(board)
+        yield from _rush(board)
     if board.elixir >= full:
         yield from _attack(board, casts)
 
@@ -289,6 +292,14 @@ def _support(board: Board) -> Iterator[Play]:
         slot = max(helpers, key=lambda at: helpers[at].reach)
         if board.elixir >= helpers[slot].elixir + 1:
             yield Play(slot, tank.x, tank.y - 3)
+
+
+def _rush(board: Board) -> Iterator[Play]:
+    """A fast troop that goes for towers needs no full bar, only enough left to defend with."""
+    lane = LANES[board.towers[0].x > _MIDDLE]
+    for slot, card in board.hand.items():
+        if card.only_buildings and card.speed > _FAST and board.elixir >= card.elixir + _RESERVE:
+            yield Play(slot, lane, _BRIDGE)
 
 
 def _attack(board: Board, casts: list[tuple[float, Play]]) -> Iterator[Play]:
