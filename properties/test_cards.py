@@ -217,6 +217,19 @@ def test_a_spell_reaches_as_far_as_its_splash(name):
     assert inside < untouched < outside
 
 
+@every((name for name in LONERS if CARDS[name].card_kind == "TROOP"), but=[*ODD, "Fisherman"])
+def test_a_troop_stops_at_its_reach(name):
+    """Fisherman hooks a building from further off, and pulls himself to it."""
+    deal(name, others=[(RED, BUILDING, 3.5, 13.5)])
+    play(name, (3.5, 1.5))
+    for state in watch(20, ticks=4):
+        (troop,), (target,) = units(state), units(state, RED)
+        if troop.attack_phase > 0 or target.hp < 0.75 * target.max_hp:
+            break
+    gap = dist(place(troop), place(target)) - (troop.radius + target.radius) / TILE
+    assert gap == pytest.approx(facts(CARDS[name]).reach, abs=0.5)
+
+
 def board_worth(reward, state):
     """Blue's lead in the elixir potential, less its lead in the bar."""
     blue, red = state.players
