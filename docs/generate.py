@@ -2,12 +2,12 @@
 
 import ast
 import json
-from itertools import pairwise
 from pathlib import Path
 
 from msgspec import Struct, structs
 
 from royalelearn import config
+from royalelearn.config.fields import field_docs
 from royalelearn.kernels.alarms import ALARMS
 from royalelearn.kernels.metrics import METRICS, POPULATIONS
 
@@ -36,29 +36,20 @@ def table(heads, rows):
     return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
 
 
-def field_docs():
-    """The docstring under each field of the config's structs, by class and name."""
-    for path in ("experiment.py", "runtime.py"):
-        for cls in ast.parse((ROOT / "royalelearn/config" / path).read_text()).body:
-            for field, doc in pairwise(cls.body if isinstance(cls, ast.ClassDef) else []):
-                if isinstance(field, ast.AnnAssign) and isinstance(doc, ast.Expr):
-                    yield (cls.name, field.target.id), " ".join(doc.value.value.split())
-
-
-def keys(part, docs, defaults, prefix=""):
+def keys(part, defaults, prefix=""):
     for name, value in structs.asdict(part).items():
         if prefix + name in defaults:
             default = defaults[prefix + name]
             shown = "" if default is None else f"`{json.dumps(default)}`"
-            yield f"`{prefix}{name}`", shown, docs[type(part).__name__, name]
+            yield f"`{prefix}{name}`", shown, field_docs(type(part))[name]
         elif isinstance(value, Struct):
-            yield from keys(value, docs, defaults, f"{prefix}{name}.")
+            yield from keys(value, defaults, f"{prefix}{name}.")
 
 
 def config_page():
     usual, heads = config.Config(), ["Key", "Default", "Meaning"]
     experiment, runtime = (
-        table(heads, keys(part, dict(field_docs()), config.settings(usual)))
+        table(heads, keys(part, config.settings(usual)))
         for part in (usual.experiment, usual.runtime)
     )
     return (
@@ -93,9 +84,10 @@ def laws_page():
     )
     for path in sorted((ROOT / "properties").glob("test_*.py")):
         module = ast.parse(path.read_text())
-        names = [node.name for node in module.body if getattr(node, "name", "").startswith("test_")]
-        page += f"\n## `{path.name}`\n\n{ast.get_docstring(module)}\n\n"
-        page += "".join(f"- {name[5:].replace('_', ' ').capitalize()}.\n" for name in names)
+        for node in module.body:
+            if getattr(node, "name", "").startswith("test_"):
+                name = node.name.removeprefix("test_").replace("_", " ").capitalize()
+                page += f"- {' '.join((ast.get_docstring(node) or name + '.').split())}\n"
     return page
 
 

@@ -95,7 +95,9 @@ def terms(state, lesson, weights=None):
     ours = list(choices(state, rows, output))
     found["value"] = list((output.value - torch.tensor(lesson.target)) ** 2 / 2)
     if config.forecast_weight:
-        found["forecast"] = list(((output.forecast() - _damage_ahead(state, rows)) ** 2).mean(1))
+        found["forecast"] = list(
+            ((output.extra()["forecast"] - _damage_ahead(state, rows)) ** 2).mean(1)
+        )
     for at in np.flatnonzero(rows.choice):
         ratio, gain = (_log_prob(ours[at]) - rows.log_prob[at]).exp(), float(lesson.advantage[at])
         if gain >= 0:

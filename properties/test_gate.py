@@ -76,7 +76,7 @@ def run(running, seed, skill, room):
     skills = {name: rng.choice([rng.random(), 1]) for name in (*terms.anchors, *terms.rivals)}
     while wanted := gate.wanted(running, room):
         assert len(wanted) <= room
-        assert gate.decision(running, 0) is None
+        assert gate.result(running, 0) is None
         for name, at in wanted:
             assert at == len(against(running, [name]))
             games = tuple(float(rng.random() < skills.get(name, skill)) for _ in range(2))
@@ -143,7 +143,7 @@ def test_a_candidate_is_promoted_if_it_beats_the_champion_and_is_no_worse_elsewh
             reason = f"regressed against {', '.join(regressed)}"
         if terms.sure_of_a_place:
             verdict, reason = "admitted", f"{reason}, but was due a place"
-    found, candidate = gate.decision(ended, iteration), opened.candidate
+    found, candidate = gate.result(ended, iteration), opened.candidate
     assert (found.verdict, found.reason) == (verdict, reason)
     assert (found.candidate, found.digest) == (candidate.name, candidate.digest)
     assert (found.iteration, found.terms, found.pairs) == (iteration, terms, ended.pairs)
@@ -170,4 +170,4 @@ def test_a_regression_is_a_shortfall_beyond_chance_against_an_anchor(opened, win
         expected = (
             "regressed against x, y" if is_worse(ended, {"x": score}) else "beat the champion"
         )
-        assert gate.decision(ended, 0).reason.startswith(expected)
+        assert gate.result(ended, 0).reason.startswith(expected)

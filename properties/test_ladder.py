@@ -132,13 +132,13 @@ def test_every_gate_ends_with_no_seed_played_twice_against_an_opponent(random, s
     terms = GateRules(config=GateConfig(max_pairs=20), champion="c", sure_of_a_place=sure, **known)
     running = Gate(candidate=smoke_state(0).ladder.pool[0], terms=terms)
     while wanted := gate.wanted(running, room):
-        assert gate.decision(running, 0) is None and len(wanted) <= room
+        assert gate.result(running, 0) is None and len(wanted) <= room
         new = [
             Pair(opponent=name, seed=at, scores=(random.random() < skill, random.random() < skill))
             for name, at in wanted
         ]
         running = replace(running, pairs=(*running.pairs, *new))
-    decision, met = gate.decision(running, 0), Counter(pair.opponent for pair in running.pairs)
+    decision, met = gate.result(running, 0), Counter(pair.opponent for pair in running.pairs)
     assert len({(pair.opponent, pair.seed) for pair in running.pairs}) == len(running.pairs)
     assert met["c"] <= 20
     assert decision.verdict != "rejected" or not sure

@@ -9,7 +9,7 @@ from royalegym import Winner
 
 import royalelearn as rl
 from properties import test_learning, test_resume, test_reward, test_rollout, test_rows
-from royalelearn.kernels import adam, advantage, loss, scaler, schedules
+from royalelearn.kernels import advantage, loss, optim, scaler, schedules
 from royalelearn.rollout import rows
 from royalelearn.rollout.env import wrapper
 from royalelearn.rollout.env.reward import ShapedReward
@@ -37,7 +37,7 @@ def test_a_reward_filed_one_row_late_is_caught(monkeypatch):
 def test_a_dropped_adam_moment_is_caught(monkeypatch):
     def forgetful(folder, load=rl.load):
         state = load(folder)
-        moments = replace(state.learner.adam, mean=adam.init(state.learner.weights).mean)
+        moments = replace(state.learner.adam, mean=optim.init(state.learner.weights).mean)
         return rl.with_value(state, "learner.adam", moments)
 
     law = once(test_resume.test_the_next_iteration_of_a_loaded_state_is_the_same)
@@ -86,11 +86,11 @@ def paying_the_loser(get_reward):
 
 FAULTS_IN_LEARNING = {
     "policy loss negated": (
-        (loss, "policy", negated),
+        (loss, "surrogate", negated),
         test_learning.test_a_step_makes_an_action_with_a_positive_advantage_likelier,
     ),
     "value loss negated": (
-        (loss, "value", negated),
+        (loss, "value_error", negated),
         test_learning.test_a_step_lowers_the_value_error,
     ),
     "entropy bonus negated": (

@@ -113,7 +113,8 @@ def test_a_frame_stack_stays_in_its_battle_and_stands_behind_a_truncations_boots
     _, taught = lesson.step(Scaler(), batch.rows, state.config.ppo)
     for episode, seat, at in seats_of(batch):
         if len(at):
-            frames = lesson.framer(taught, packed.observer(taught.rows.obs, state.layout), 3)(at)
+            take = packed.taker(batch.rows.obs)
+            frames = [packed.unpack(take(rows), state.layout) for rows in taught.stack(at, 3)]
             own = frames[0]["stamp"]
             for age, frame in enumerate(frames):
                 assert (frame["stamp"] == own[np.maximum(np.arange(len(at)) - age, 0)]).all()

@@ -14,12 +14,11 @@ import royalelearn as rl
 from royalelearn import packed, tree
 from royalelearn.config.experiment import BackoffConfig, Geometric, Linear, Piecewise, PPOConfig
 from royalelearn.kernels import (
-    adam,
     advantage,
     forecast,
     lesson,
     loss,
-    muon,
+    optim,
     ppo,
     sampling,
     scaler,
@@ -67,12 +66,13 @@ def test_gae_equals_its_definition_as_a_sum(rows, lam):
 def test_adam_equals_torchs(gradients, beta1, beta2):
     theirs = torch.zeros(3, dtype=torch.float64, requires_grad=True)
     optimiser = torch.optim.Adam([theirs], lr=0.1, betas=(beta1, beta2), eps=1e-8)
-    ours = mean = square = torch.zeros(3, dtype=torch.float64)
-    for steps, gradient in enumerate(torch.tensor(gradients), 1):
+    config, ours = PPOConfig(adam_betas=(beta1, beta2), max_grad_norm=1e9), torch.zeros(3).double()
+    state = {"w": optim.Moments(0, ours, ours)}
+    for gradient in torch.tensor(gradients):
         theirs.grad = gradient
         optimiser.step()
-        down, mean, square = adam.direction(gradient, mean, square, steps, (beta1, beta2), 1e-8)
-        ours = ours - 0.1 * down
+        updates, state, _ = optim.update({"w": gradient}, state, config, matrices=())
+        ours = ours - 0.1 * updates["w"]
     assert ours.numpy() == pytest.approx(theirs.detach().numpy(), abs=1e-6)
 
 
@@ -91,7 +91,7 @@ def test_an_update_is_torchs_adam_on_the_clipped_gradient_from_the_trees_moments
         moments = (
             torch.tensor(moment[name]) for moment in (learner.adam.mean, learner.adam.square)
         )
-        steps = torch.tensor(float(learner.adam.steps))
+        steps = torch.tensor(float(learner.adam.steps[name]))
         optimiser.state[weights[name]] = dict(
             zip(("exp_avg", "exp_avg_sq", "step"), (*moments, steps), strict=True)
         )
@@ -112,7 +112,7 @@ def test_muon_keeps_the_singular_vectors_and_takes_each_value_through_its_quinti
     for _ in range(5):
         values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
     expected = left * values @ right * max(tall, wide) ** 0.5
-    assert muon.direction(torch.tensor(momentum)).numpy() == pytest.approx(expected, abs=1e-6)
+    assert optim.orthogonalise(torch.tensor(momentum)).numpy() == pytest.approx(expected, abs=1e-6)
 
 
 @given(st.integers(1, 8))
@@ -125,7 +125,7 @@ def test_the_matrices_take_muons_step_from_the_trees_momentum_and_all_else_adams
     expected = dict(ppo.step(learner, material, setting(state, **once, muon=0))[0].weights)
     for name in Lanes.matrices:
         nesterov = 0.81 * learner.adam.mean[name] + 0.19 * gradients[name]
-        down = muon.direction(torch.tensor(nesterov)).numpy()
+        down = optim.orthogonalise(torch.tensor(nesterov)).numpy()
         expected[name] = learner.weights[name] - 0.2 * told.rates.actor * down
     for name, weight in expected.items():
         assert after.weights[name] == pytest.approx(weight, abs=2e-5)
@@ -184,7 +184,7 @@ def ppo_objective(ratio, gain, config):
 @given(small, small, st.floats(0.01, 0.9), st.floats(1.01, 10))
 def test_the_policy_loss_equals_its_definition_by_cases(log_ratio, gain, clip_range, dual_clip):
     config = PPOConfig(clip_range=clip_range, dual_clip=dual_clip)
-    found = loss.policy(*torch.tensor([[log_ratio], [gain]], dtype=torch.float64), config)
+    found = loss.surrogate(*torch.tensor([[log_ratio], [gain]], dtype=torch.float64), config)
     assert found.item() == pytest.approx(
         -ppo_objective(math.exp(log_ratio), gain, config), abs=1e-9
     )

@@ -21,6 +21,7 @@ __all__ = [
     "Plan",
     "Rows",
     "Side",
+    "script_of",
 ]
 
 LIVE = "live"
@@ -33,6 +34,11 @@ MATCH_TEMPERATURE = 0.1
 """How a bot plays outside training, where trying out worse moves teaches it nothing."""
 
 type Purpose = Literal["train", "gate", "probe", "eval"]
+
+
+def script_of(player: str) -> str | None:
+    """The script that a player is, or None for a network."""
+    return player.removeprefix(SCRIPTED) if player.startswith(SCRIPTED) else None
 
 
 class Actor(Node, frozen=True, kw_only=True):
@@ -48,6 +54,8 @@ class Actor(Node, frozen=True, kw_only=True):
 
 
 class Battle(Node, frozen=True, kw_only=True):
+    """Who plays, and from what seed. The ordinal is its number in the run."""
+
     ordinal: int
     seed: int
     players: tuple[str, str]
@@ -123,6 +131,8 @@ class Side(Node, frozen=True, kw_only=True):
 
 
 class Episode(Node, frozen=True, kw_only=True):
+    """A battle, played. With its seed, the sides' plays are enough to replay it."""
+
     battle: Battle
     steps: int
     ticks: int

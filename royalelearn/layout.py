@@ -10,13 +10,11 @@ from msgspec.structs import replace
 from royalelearn.errors import Refusal
 from royalelearn.tree import Array, FrozenMap, Node
 
-__all__ = ["CARD_FACTS", "HASHED", "MASK", "UNIT_COLUMNS", "UNIT_GRID", "Actions", "Layout", "Obs"]
+__all__ = ["CARD_FACTS", "MASK", "UNIT_COLUMNS", "UNIT_GRID", "Actions", "Layout", "Obs"]
 
 type Obs = Mapping[str, Array]
 
 MASK = "action_mask"
-HASHED = "#"
-"""Starts an entry of `Layout.components` that is only a hash. Bots are shared, and text private."""
 
 UNIT_COLUMNS = (
     "kind",  # 0 for an empty row, then troop, building, spell
@@ -84,6 +82,17 @@ class Actions(Node, frozen=True, kw_only=True):
     @property
     def size(self) -> int:
         return self.first_button + self.buttons
+
+    def decode(self, action: Any) -> tuple[Any, Any]:
+        """The option and the cell of plays. Options count the slots and then the buttons."""
+        slot, cell = divmod(action - 1, self.cells)
+        button = action - self.first_button
+        return np.where(button < 0, slot, self.slots + button), cell
+
+    def encode(self, option: Any, cell: Any) -> Any:
+        """Undo `decode`."""
+        button = option - self.slots
+        return np.where(button < 0, 1 + option * self.cells + cell, self.first_button + button)
 
     def fitted(self, mask: Array) -> Array:
         """The mask of an env that has other ability buttons than these actions do."""

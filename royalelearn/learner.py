@@ -1,6 +1,6 @@
 """`Learner`: the training loop behind one object, as royalegym's quickstart uses it."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from math import ceil
 from pathlib import Path
@@ -21,6 +21,7 @@ from royalelearn.run.resume import Consent, resume
 from royalelearn.run.start import start
 from royalelearn.state import State
 from royalelearn.storage import bots, checkpoint, folders, formats, trust
+from royalelearn.storage.trust import Imports
 
 __all__ = ["Learner"]
 
@@ -69,7 +70,7 @@ class Learner:
         wandb_run_name: str | None = None,
         verbose: bool = False,
         settings: Mapping[str, Any] | None = None,
-        imports: Collection[str] = (),
+        imports: Imports = (),
         allow_identity_drift: bool = False,
     ) -> None:
         if not callable(build_env):
@@ -124,7 +125,7 @@ class Learner:
         self.config = replace(config, runtime=replace(config.runtime, code=self._code))
         # The script that holds `build_env` is edited between runs. What its env does is checked.
         self._consent = Consent(
-            imports=[*imports, *trust.modules(self.config.experiment)],
+            imports=[*imports, *trust.own_code(self.config.experiment)],
             dirty=True,
             drift=allow_identity_drift,
             new_env=True,
@@ -188,11 +189,11 @@ class Learner:
         return expanded(path)
 
     @staticmethod
-    def load_policy(path: Where, greedy: bool = False, imports: Collection[str] = ()) -> Bot:
+    def load_policy(path: Where, greedy: bool = False, imports: Imports = ()) -> Bot:
         return bots.load_bot(path, greedy=greedy, imports=imports)
 
     @staticmethod
-    def load_env(path: Where, imports: Collection[str] = ()) -> Any:
+    def load_env(path: Where, imports: Imports = ()) -> Any:
         """The env that a saved bot was trained in."""
         return bots.load_bot(path, imports=imports).make_env()
 

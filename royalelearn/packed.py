@@ -11,8 +11,6 @@ from royalelearn.tree import Array, FrozenMap, Node, children
 __all__ = [
     "Packed",
     "concatenate",
-    "entry",
-    "observer",
     "openings",
     "pack",
     "stack",
@@ -33,6 +31,8 @@ class Column(Node, frozen=True, kw_only=True):
 
 
 class Packed(Node, frozen=True, kw_only=True):
+    """Observations, by key."""
+
     masks: Array
     """uint8 [rows, actions / 8]: a bit for each legal action."""
     columns: FrozenMap[Column]
@@ -54,6 +54,7 @@ def openings(layout: Layout, rows: int) -> Obs:
 
 
 def pack(obs: Obs, layout: Layout) -> Packed:
+    """A batch of observations in its stored form."""
     columns = {}
     for key, usual in layout.usual.items():
         flat = obs[key].reshape(len(obs[key]), usual.size)
@@ -65,14 +66,19 @@ def pack(obs: Obs, layout: Layout) -> Packed:
     return Packed(masks=np.packbits(obs[MASK], axis=1), columns=FrozenMap(columns))
 
 
-def unpack(packed: Packed, layout: Layout) -> Obs:
-    obs = {MASK: np.unpackbits(packed.masks, axis=1, count=layout.actions.size).view(np.int8)}
-    for key, usual in layout.usual.items():
-        column = packed.columns[key]
-        flat = np.tile(usual.reshape(1, -1), (len(column.counts), 1))
-        flat[np.unpackbits(column.where, axis=1, count=usual.size).view(bool)] = column.values
-        obs[key] = flat.reshape(len(flat), *usual.shape)
-    return obs
+def _expand(usual: Array, where: Array, values: Array | None) -> Array:
+    departs = np.unpackbits(where, axis=1, count=usual.size)
+    if values is None:
+        return departs.view(np.int8)
+    flat = np.tile(usual.reshape(1, -1), (len(where), 1))
+    flat[departs.view(bool)] = values
+    return flat.reshape(len(flat), *usual.shape)
+
+
+def unpack(packed: Packed, layout: Layout, expand: Callable[..., Any] = _expand) -> Obs:
+    """Undo `pack`. With `TorchOps.expand`, rows travel to a GPU packed and are unpacked there."""
+    obs = {key: expand(layout.usual[key], c.where, c.values) for key, c in packed.columns.items()}
+    return obs | {MASK: expand(np.empty(layout.actions.size), packed.masks, None)}
 
 
 def taker(packed: Packed) -> Callable[[Array], Packed]:
@@ -89,23 +95,6 @@ def taker(packed: Packed) -> Callable[[Array], Packed]:
     return lambda rows: Packed(
         masks=packed.masks[rows], columns=FrozenMap({key: taken(key, rows) for key in stops})
     )
-
-
-def entry(packed: Packed, layout: Layout, key: str, place: int) -> Array:
-    """One entry of one key, for every row, without unpacking the rest."""
-    column, (byte, bit) = packed.columns[key], divmod(place, 8)
-    up_to_it = column.where[:, byte] >> (7 - bit)
-    rank = np.bitwise_count(column.where[:, :byte]).sum(1, dtype=int) + np.bitwise_count(up_to_it)
-    departs, starts = up_to_it & 1 > 0, np.cumsum(column.counts) - column.counts
-    found = np.full(len(departs), layout.usual[key].flat[place])
-    found[departs] = column.values[(starts + rank - 1)[departs]]
-    return found
-
-
-def observer(packed: Packed, layout: Layout) -> Callable[[Array], Obs]:
-    """A function that gives the observations of any rows."""
-    take = taker(packed)
-    return lambda rows: unpack(take(rows), layout)
 
 
 def concatenate[T](parts: Sequence[T]) -> T:

@@ -28,21 +28,23 @@ class Counters(Node, frozen=True, kw_only=True):
 
 
 class Adam(Node, frozen=True, kw_only=True):
-    steps: int
+    """For each weight: how often it has been stepped, and the two moments of its gradient."""
+
+    steps: FrozenMap[Count]
     mean: FrozenMap[Array]
     square: FrozenMap[Array]
-    frozen_steps: int = 0
-    """Those of the steps that the actor sat out."""
 
 
 class LearnerState(Node, frozen=True, kw_only=True):
+    """All that the update changes."""
+
     weights: FrozenMap[Array]
     """float32. Names that start with "critic" are not part of the actor."""
     adam: Adam
     teacher: Actor | None = None
     """The bot of a warm start, which the KL term pulls towards."""
     extra: FrozenMap[Array] = FrozenMap()
-    """Free for the state of a user's own update."""
+    """Free for the state of a user's own loss or update."""
 
 
 class Backoff(Node, frozen=True, kw_only=True):
@@ -61,6 +63,8 @@ class Scaler(Node, frozen=True, kw_only=True):
 
 
 class Snapshot(Node, frozen=True, kw_only=True):
+    """A frozen actor."""
+
     name: str
     env_steps: int
     digest: Digest
@@ -91,6 +95,8 @@ class GateRules(Node, frozen=True, kw_only=True):
 
 
 class Gate(Node, frozen=True, kw_only=True):
+    """A candidate's test, as far as it has come."""
+
     candidate: Snapshot
     terms: GateRules
     pairs: tuple[Pair, ...] = ()
@@ -122,6 +128,8 @@ class Results(Node, frozen=True, kw_only=True):
 
 
 class Ratings(Node, frozen=True, kw_only=True):
+    """What a rater makes of `Results`."""
+
     players: tuple[str, ...] = ()
     elo: Array = np.zeros(0)
     """float64 [players]: above the pinned player."""
@@ -134,6 +142,8 @@ class Ratings(Node, frozen=True, kw_only=True):
 
 
 class Ladder(Node, frozen=True, kw_only=True):
+    """The frozen opponents, the running gate, and the ratings."""
+
     pool: tuple[Snapshot, ...]
     champion: str
     gate: Gate | None = None
@@ -166,6 +176,8 @@ class Report(Node, frozen=True, kw_only=True):
 
 
 class State(Node, frozen=True, kw_only=True):
+    """The root of the tree. A checkpoint is this, serialised."""
+
     config: Experiment
     layout: Layout
     counters: Counters

@@ -1,4 +1,4 @@
-"""The code that a card runs. All but the last two run it without one."""
+"""The code that a GPU runs. All but the last two run it without one."""
 
 from functools import partial
 
@@ -10,8 +10,6 @@ import royalelearn as rl
 from properties.test_update import setting
 from royalelearn import packed
 from royalelearn.kernels import lesson, ppo, sampling
-from royalelearn.kernels.objective import Objective
-from royalelearn.nets import device_rows
 from royalelearn.nets.footprint import rows_within
 from royalelearn.nets.torch_ops import TorchOps
 from royalelearn.rollout.collect import parcels
@@ -23,7 +21,7 @@ from tests.support import INLINE, advance, play, rows, run_new, run_on, smoke
 
 RESIDUAL = {"net": {"kind": "residual", "trunk_channels": 8, "trunk_blocks": 1}}
 SPATIAL = {"env.obs_builder": {"name": "SpatialObsBuilder", "args": {"card_identity": True}}}
-needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA card")
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 def taught(changes):
@@ -35,21 +33,24 @@ def taught(changes):
 def test_rows_unpack_on_a_device_as_on_the_host_and_its_loss_reads_nothing_back(changes):
     state, material = taught(changes)
     stored, at = material.rows.obs, np.random.default_rng(0).integers(len(material.rows), size=50)
-    there = device_rows.observer(TorchOps(), stored, state.layout)(at)
+    taken = packed.taker(stored)(at)
+    there = packed.unpack(taken, state.layout, TorchOps().expand)
     assert not rl.diff(
-        {key: there[key].numpy() for key in there}, packed.observer(stored, state.layout)(at)
+        {key: there[key].numpy() for key in there}, packed.unpack(taken, state.layout)
     )
 
-    # A meta tensor has a shape and no data, so whatever would wait for a card raises on one.
+    # A meta tensor has a shape and no data, so whatever would wait for a GPU raises on one.
     ops, rates = TorchOps("meta"), setting(state).rates
     weights = {name: ops.tensor(w).requires_grad_() for name, w in state.learner.weights.items()}
-    objective = Objective(ops, state.config, state.layout, rates, material, None)
-    actor, critic, _ = objective.losses(weights, sampling.whole(material.rows))
-    (actor + critic).backward()
+    reader, every = (
+        Reader(ops, state.config, state.layout, rates, material),
+        sampling.whole(material.rows),
+    )
+    ppo_loss(*reader.read(weights, every, every, {}))[0].backward()
     assert all(weight.grad.is_meta for weight in weights.values())
 
 
-def test_listing_empty_places_as_a_card_does_changes_the_gradient_only_by_rounding(monkeypatch):
+def test_listing_empty_places_as_a_gpu_does_changes_the_gradient_only_by_rounding(monkeypatch):
     state, material = taught({})
     listed = ppo.gradient(state.learner, material, setting(state))
     monkeypatch.setattr(TorchOps, "present", lambda _, x: np.arange(len(x)))
@@ -72,7 +73,7 @@ def test_bfloat16_blocks_give_nearly_the_gradient_and_leave_the_ratio_check_exac
 def test_a_worker_that_is_served_plays_the_same_battles_and_never_loads_torch():
     plan = rl.plan(advance(rl.init(smoke(RESIDUAL | {"rollout.table_size": 4}))))
     code, pool = parcels(plan, INLINE), WorkerPool(ProcessWorker, lambda: 1, 300)
-    (served,) = pool.map(partial(play_table, code=code, card="cpu"), [plan])
+    (served,) = pool.map(partial(play_table, code=code, gpu="cpu"), [plan])
     assert list(pool.map(eval, ["'torch' in __import__('sys').modules"])) == [False]
     pool.close()
     alone = play_table(plan, code).rows
@@ -92,7 +93,7 @@ def test_a_minibatch_grows_with_memory_and_shrinks_with_the_network():
 
 @needs_a_gpu
 @pytest.mark.parametrize("net", [{}, RESIDUAL])
-def test_a_run_on_a_card_is_the_same_inline_and_on_workers(tmp_path, net):
+def test_a_run_on_a_gpu_is_the_same_inline_and_on_workers(tmp_path, net):
     one, other = (
         run_new(tmp_path / name, 3, net | {"device": "cuda", "rollout.executor": name})
         for name in ("inline", "process")
@@ -101,7 +102,7 @@ def test_a_run_on_a_card_is_the_same_inline_and_on_workers(tmp_path, net):
 
 
 @needs_a_gpu
-def test_a_run_moves_to_a_card_and_back(tmp_path):
+def test_a_run_moves_to_a_gpu_and_back(tmp_path):
     run_new(tmp_path, 1, RESIDUAL)
     run_on(tmp_path, 2, {"device": "cuda"})
     assert not run_on(tmp_path, 3, {"device": "cpu"}).report.alarms

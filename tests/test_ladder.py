@@ -33,7 +33,7 @@ def decided(champion, anchor, rival, sure=False):
         running = replace(
             running, pairs=(*running.pairs, Pair(opponent=name, seed=seed, scores=scores[name]))
         )
-    return gate.decision(running, 0)
+    return gate.result(running, 0)
 
 
 @pytest.mark.parametrize(

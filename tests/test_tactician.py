@@ -6,7 +6,8 @@ from royalegym import RustEngine
 from royalegym.protocol import MatchSetup, ShuffleMode, SpawnSpec
 
 from benchmarks.tactician import DECKS, FIELDS, arena_of, measure
-from royalelearn.rollout.tactician import Tactician
+from royalelearn.rollout.opponents.boards import StateReader
+from royalelearn.rollout.opponents.tactician import Temperament
 
 ENGINE = RustEngine()
 CARDS = {card.name: card for card in ENGINE.cards()}
@@ -54,7 +55,8 @@ def placement(env, card, units):
     mask = observations["blue"]["action_mask"].copy()
     _, height, width = env.action_parser.mask_plane_shape()
     mask[1 + height * width :] = 0
-    action = Tactician(env, BLUE, np.random.default_rng(0)).act(mask)
+    player = Temperament(env.action_parser.mask_plane_shape(), np.random.default_rng(0))
+    action = player.act(StateReader(env).read(env.battle_state, BLUE), mask)
     assert action and mask[action]
     row, column = divmod(action - 1, width)
     return column + 0.5, row + 0.5

@@ -23,6 +23,7 @@ for commands in (training.app, playing.app, inspecting.app):
 
 
 def main() -> None:
+    """Run the command line. A refusal is printed without a traceback."""
     if isinstance(sys.stdout, TextIOWrapper):  # a pipe on Windows cannot carry every letter
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

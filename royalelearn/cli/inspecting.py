@@ -71,20 +71,18 @@ def identity(
 
 
 @app.command()
-def rate(run: o.RunFolder, imports: o.Imports = None, as_json: o.AsJson = False) -> None:
+def rate(run: o.RunFolder, _imports: o.Unneeded = None, as_json: o.AsJson = False) -> None:
     """Print a run's leaderboard, with 95% intervals."""
     from royalelearn.storage import checkpoint
     from royalelearn.tools.report import standings
 
-    o.find_user_code(run)
-    state = checkpoint.load(run, imports or ())
+    state = checkpoint.peek(run)
     board, circles = standings.leaderboard(state), state.ladder.ratings.non_transitivity
     if as_json:
         return o.show_json(
             {"players": [each._asdict() for each in board], "non_transitivity": circles}
         )
-    for cells in (standings.HEADS, *(each.cells() for each in board)):
-        o.show("{:<22}{:<10}{:>6}{:>22}{:>24}".format(*cells))
+    o.show_table(standings.HEADS, [each.cells() for each in board])
     if not board:
         o.show("No gate has ended yet, so nobody has a rating.")
     return None if circles is None else o.show(f"non-transitivity {circles:.3f}")
@@ -96,13 +94,12 @@ def report(
         list[Path], Option("--run", **o.AS_PATH, help="A run folder. Repeat it to compare runs.")
     ],
     out: Annotated[Path, Option(**o.AS_PATH, help="The page to write.")] = Path("report.html"),
-    imports: o.Imports = None,
+    _imports: o.Unneeded = None,
 ) -> None:
     """Write one HTML page of a run's ratings, curves, cards and alarms."""
     from royalelearn.storage import outputs
     from royalelearn.tools.report import page
 
-    o.find_user_code(*runs)
     outputs.check_page(out)
-    outputs.write_page(out, page.report(runs, imports or ()).encode(errors="replace"))
+    outputs.write_page(out, page.report(runs).encode(errors="replace"))
     o.show(f"Written to {out}")

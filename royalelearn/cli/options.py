@@ -1,7 +1,7 @@
 """Options that several commands share, and what they come to."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -31,6 +31,9 @@ Imports = Annotated[
         "--import", metavar="MODULE", help="Let stored files use this module of yours. Repeatable."
     ),
 ]
+Unneeded = Annotated[
+    list[str] | None, Option("--import", metavar="MODULE", help="Not needed: no code is loaded.")
+]
 Workers = Annotated[int | None, Option(min=1, help="Worker processes. One a core by default.")]
 Device = Annotated[str | None, Option(help="Where the update runs: cpu, cuda or auto.")]
 RunName = Annotated[str | None, Option(help="The start of the run folder's name.")]
@@ -46,6 +49,7 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 def changes(sets: Sequence[str] | None, workers: int | None = None, **named: Any) -> dict[str, Any]:
+    """The settings that `--set` and the flags of their own name give."""
     from royalelearn.config.reading import assignments
 
     given = named | {"rollout.workers": workers}
@@ -90,10 +94,23 @@ def find_user_code(*stored: Path | str | None) -> None:
 
 
 def show(text: object) -> None:
+    """Print text that may come from a stored file."""
     typer.echo(printable(str(text)))
 
 
+def show_table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print rows under their heads."""
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(*heads, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(printable(str(cell)) for cell in row))
+    Console(markup=False, emoji=False, highlight=False, width=1000).print(table)
+
+
 def show_json(value: Any) -> None:
+    """Print trees and plain values as JSON."""
     import msgspec
 
     typer.echo(msgspec.json.format(msgspec.json.encode(value, enc_hook=dict)))

@@ -36,22 +36,30 @@ class Curve(Node, frozen=True, kw_only=True, tag_field="kind"):
 
 
 class Constant(Curve, frozen=True, kw_only=True, tag="constant"):
+    """One value throughout."""
+
     value: Amount
 
 
 class Linear(Curve, frozen=True, kw_only=True, tag="linear"):
+    """From `start` to `end` in even steps, over this much of the counter."""
+
     start: Amount
     end: Amount
     over: Annotated[int, Meta(ge=1, le=2**53)]
 
 
 class Geometric(Curve, frozen=True, kw_only=True, tag="geometric"):
+    """From `start` to `end` by even factors, over this much of the counter."""
+
     start: Positive
     end: Positive
     over: Annotated[int, Meta(ge=1, le=2**53)]
 
 
 class Piecewise(Curve, frozen=True, kw_only=True, tag="piecewise"):
+    """Straight lines through points of (counter, value)."""
+
     points: Annotated[tuple[tuple[Count, Amount], ...], Meta(min_length=1)]
 
 
@@ -82,6 +90,8 @@ class BotFile(Node, frozen=True, kw_only=True):
 
 
 class RewardConfig(Node, frozen=True, kw_only=True):
+    """The weights of the default reward's terms."""
+
     win: Amount = 1.0
     """Paid for a win, and charged for a loss."""
     damage: Amount = 1.0
@@ -95,6 +105,8 @@ class RewardConfig(Node, frozen=True, kw_only=True):
 
 
 class EnvConfig(Node, frozen=True, kw_only=True):
+    """The battle: decks, timing, and the components of its env."""
+
     deck: Literal["random"] | tuple[str | tuple[str, ...], ...] = STARTER_DECK
     """Eight card names, two such lists (blue's, red's), or "random"."""
     evolved: tuple[str, ...] = ()
@@ -140,13 +152,19 @@ class EnvConfig(Node, frozen=True, kw_only=True):
 
 
 class ObsConfig(Node, frozen=True, kw_only=True):
+    """What the network is shown."""
+
     frame_stack: FrameStack = 1
     """How many of a seat's latest rows the network sees."""
 
 
 class NetConfig(Node, frozen=True, kw_only=True):
+    """The network."""
+
     kind: str = "lanes"
-    """"lanes", "residual", or `module:Class` of a torch module."""
+    """"lanes", "residual", or a torch module of yours, as `module:Class` or the class itself."""
+    args: FrozenMap[Any] = FrozenMap()
+    """Keyword arguments for your module."""
     token_width: Width = 64
     """lanes: features of each unit and card."""
     hidden: Width = 128
@@ -162,6 +180,8 @@ class NetConfig(Node, frozen=True, kw_only=True):
 
 
 class RolloutConfig(Node, frozen=True, kw_only=True):
+    """How an iteration's battles are played."""
+
     battles: Size | Auto = "auto"
     """Battles an iteration, evaluation's included. "auto" is a table a core, and two at least."""
     table_size: Width = 16
@@ -175,6 +195,8 @@ class RolloutConfig(Node, frozen=True, kw_only=True):
 
 
 class BackoffConfig(Node, frozen=True, kw_only=True):
+    """How the learning rate is cut while the policy moves too far."""
+
     kl_limit: Positive = 0.05
     """KL above this counts against the learning rate."""
     patience: Size = 3
@@ -188,6 +210,8 @@ class BackoffConfig(Node, frozen=True, kw_only=True):
 
 
 class PPOConfig(Node, frozen=True, kw_only=True):
+    """The update."""
+
     learning_rate: Schedule = Geometric(start=3e-3, end=5e-4, over=8_000_000)
     """The optimiser's step size."""
     critic_learning_rate: Schedule | None = None
@@ -211,9 +235,9 @@ class PPOConfig(Node, frozen=True, kw_only=True):
     sure_wait_share: Annotated[float, Meta(ge=0.01, le=1)] = 0.2
     """An epoch looks at this share of the waits that were all but sure, and weights them up."""
     minibatch_size: Size | Auto = "auto"
-    """Rows in memory at once, which changes the gradient only by rounding. "auto" fits the card."""
+    """Rows in memory at once, which changes the gradient only by rounding. "auto" fits the GPU."""
     bfloat16: bool = True
-    """residual: learn with the blocks in bfloat16, on a card that has it."""
+    """residual: learn with the blocks in bfloat16, on a GPU that has it."""
     clip_range: Positive = 0.2
     """How far the probability ratio may move before it stops paying."""
     dual_clip: Annotated[float, Meta(gt=1, le=1e9)] = 3.0
@@ -221,7 +245,7 @@ class PPOConfig(Node, frozen=True, kw_only=True):
     value_weight: Amount = 0.5
     """Weight of the value loss."""
     forecast_weight: Amount = 1.0
-    """lanes: weight, within the value loss, of foreseeing each tower's damage."""
+    """lanes: weight, within the value loss, of forecasting each tower's damage."""
     muon: Amount = 0.2
     """lanes: the size of Muon's step on the matrices, in learning rates. 0 gives them Adam's."""
     max_grad_norm: Positive = 1.0
@@ -245,6 +269,8 @@ class PPOConfig(Node, frozen=True, kw_only=True):
 
 
 class WarmStartConfig(Node, frozen=True, kw_only=True):
+    """Starting from a saved bot."""
+
     bot: BotFile | None = None
     """A saved bot whose actor the run starts from."""
     frozen_iterations: Count = 0
@@ -254,6 +280,8 @@ class WarmStartConfig(Node, frozen=True, kw_only=True):
 
 
 class MixConfig(Node, frozen=True, kw_only=True):
+    """Whom training battles are against."""
+
     mirror: Amount = 0.6
     """Weight of battles where the live policy has both seats."""
     pool: Amount = 0.2
@@ -263,6 +291,8 @@ class MixConfig(Node, frozen=True, kw_only=True):
 
 
 class GateConfig(Node, frozen=True, kw_only=True):
+    """The test that a candidate must pass to become champion."""
+
     elo_low: Annotated[float, Meta(ge=-1000, le=1000)] = 0.0
     """A candidate this far above the champion should fail."""
     elo_high: Annotated[float, Meta(ge=-1000, le=1000)] = 100.0
@@ -280,6 +310,8 @@ class GateConfig(Node, frozen=True, kw_only=True):
 
 
 class LadderConfig(Node, frozen=True, kw_only=True):
+    """Opponents, the pool of snapshots, and ratings."""
+
     candidate_every_env_steps: Count = 200_000
     """How often the actor is frozen as a candidate. 0 turns gates and ratings off."""
     floor_admit_every_env_steps: Count = 1_000_000
@@ -313,20 +345,30 @@ class LadderConfig(Node, frozen=True, kw_only=True):
 
 
 class AlarmConfig(Node, frozen=True, kw_only=True):
+    """Alarms."""
+
     ignore: tuple[str, ...] = ()
     """Alarms that neither warn nor halt. `non_finite` cannot be ignored."""
 
 
 class PartsConfig(Node, frozen=True, kw_only=True):
-    matchmaker: str = ""
-    """`module:function` that replaces the matchmaker."""
-    rater: str = ""
-    """`module:function` that replaces the rating fit."""
-    update: str = ""
-    """`module:function` that replaces the PPO update."""
+    """Your own kernels. Each is `module:function`, a function, or a `name` with its `args`."""
+
+    loss: str | Component = ""
+    """Replaces `kernels.loss.ppo_loss`."""
+    advantage: str | Component = ""
+    """Replaces `kernels.advantage.estimate`."""
+    update: str | Component = ""
+    """Replaces `kernels.ppo.step`."""
+    matchmaker: str | Component = ""
+    """Replaces `kernels.matchmaker.pairing`."""
+    rater: str | Component = ""
+    """Replaces `kernels.rating.fit`."""
 
 
 class Experiment(Node, frozen=True, kw_only=True):
+    """Every setting that changes a run's bytes."""
+
     master_seed: Count = 0
     """Every random stream comes from this."""
     env: EnvConfig = EnvConfig()

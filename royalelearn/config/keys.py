@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 from msgspec import Struct, structs
 
+from royalelearn import names
 from royalelearn.config.experiment import (
     Experiment,
 )
@@ -19,7 +20,7 @@ from royalelearn.config.runtime import Config
 from royalelearn.errors import Refusal, nearest, refuse_if
 from royalelearn.tree import MAX_DEPTH, build, children, display, with_value
 
-__all__ = ["check", "dotted", "nest", "nested", "override", "settings", "stored"]
+__all__ = ["check", "dotted", "nest", "nested", "override", "plain", "settings", "stored"]
 
 
 @cache
@@ -44,15 +45,16 @@ def settings(config: Config) -> dict[str, Any]:
         value: Any = config
         for name in path.split("."):
             value = getattr(value, name)
-        values[key] = _plain(value)
+        values[key] = plain(value)
     return values
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """A tree without arrays, as lists, dicts and scalars."""
     if (branches := children(value)) is None:
         return value
-    plain = {name: _plain(branch) for name, branch in branches.items()}
-    return list(plain.values()) if isinstance(value, tuple) else plain
+    items = {name: plain(branch) for name, branch in branches.items()}
+    return list(items.values()) if isinstance(value, tuple) else items
 
 
 def nested(config: Config) -> dict[str, Any]:
@@ -77,6 +79,7 @@ def override(config: Config, values: Mapping[str, Any], source: str = "the setti
     """`config` with other values, given as dotted keys, as nested tables or as both."""
     given = dotted(values)
     changed, problems = _applied(config, given)
+    given = {_whole(key) or key: value for key, value in given.items()}
     old, new = settings(config), settings(changed)
     # A config file repeats every default, so only a value that is new has to have an effect.
     meant = [
@@ -114,8 +117,9 @@ def dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def _applied(config: Config, values: Mapping[str, Any]) -> tuple[Config, list[str]]:
     problems = []
     for key, value in values.items():
+        if (whole := _whole(key)) and ".args." in key:
+            key, value = whole, _with_argument(settings(config)[whole], key[len(whole) :], value)
         if key not in _keys():
-            whole = next((known for known in _keys() if key.startswith(f"{known}.")), None)
             hint = f"; give the whole of {whole}" if whole else nearest(key, _keys())
             problems.append(f"unknown key {key[:100]!r}{hint}")
             continue
@@ -125,6 +129,18 @@ def _applied(config: Config, values: Mapping[str, Any]) -> tuple[Config, list[st
         except (msgspec.ValidationError, Refusal, OverflowError) as error:
             problems.append(f"{key} cannot be {display.text(value)}: {error}")
     return config, problems
+
+
+def _whole(key: str) -> str | None:
+    """The setting that `key` reaches into, as `parts.loss.args.beta` does."""
+    return next((known for known in _keys() if key.startswith(f"{known}.")), None)
+
+
+def _with_argument(setting: Any, path: str, value: Any) -> Any:
+    if not path.startswith(".args."):  # `net.args` is itself the table of arguments
+        return {**setting, path[1:]: value} if isinstance(setting, dict) else setting
+    named: dict[str, Any] = setting if isinstance(setting, dict) else {"name": setting or None}
+    return named | {"args": {**named.get("args", {}), path.removeprefix(".args."): value}}
 
 
 def _converted(value: Any, kind: Any) -> Any:
@@ -153,6 +169,8 @@ def _as_builtins(value: Any, depth: int) -> Any:
         raise Refusal(f"it nests deeper than the limit of {MAX_DEPTH // 2}")
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
+    if callable(value):
+        value = names.name_of(value)
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     if isinstance(value, list | tuple | range):

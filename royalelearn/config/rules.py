@@ -36,6 +36,8 @@ def idle(config: Config, key: str) -> str | None:
     is_smoke = name in SMOKE_NET and getattr(net, name) == SMOKE_NET[name]
     if key in _UNREAD_BY.get(net.kind, ()) and not is_smoke:
         return f"with net.kind = {net.kind!r}"
+    if key == "net.args" and net.kind in _UNREAD_BY:
+        return f"with net.kind = {net.kind!r}"
     if key == "warm_start.kl_weight" and not experiment.warm_start.bot:
         return "without warm_start.bot"
     if key == "rollout.ray_address" and config.runtime.rollout.executor != "ray":

@@ -9,10 +9,12 @@ from royalelearn.config.experiment import Amount, Count, Experiment, Share, Size
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    """A section of `Runtime`."""
 
 
 class WorkerConfig(Settings, frozen=True, kw_only=True):
+    """Where battles are played."""
+
     workers: Annotated[int, Meta(ge=1, le=4096)] | Literal["auto"] = "auto"
     """Worker processes. "auto" is one a core, of this machine or of the cluster."""
     executor: Literal["inline", "process", "ray"] = "process"
@@ -24,6 +26,8 @@ class WorkerConfig(Settings, frozen=True, kw_only=True):
 
 
 class CheckpointConfig(Settings, frozen=True, kw_only=True):
+    """When checkpoints are saved, and how many stay."""
+
     every_env_steps: Count = 5_000_000
     """How often a checkpoint is saved to keep. 0 turns all periodic saves off."""
     every_seconds: Amount = 60.0
@@ -35,6 +39,8 @@ class CheckpointConfig(Settings, frozen=True, kw_only=True):
 
 
 class SinkConfig(Settings, frozen=True, kw_only=True):
+    """Where metrics go besides the run folder."""
+
     tensorboard: bool = False
     """Write TensorBoard events into the run folder."""
     wandb: bool = False
@@ -64,6 +70,8 @@ class Code(Settings, frozen=True, kw_only=True):
 
 
 class Runtime(Settings, frozen=True, kw_only=True):
+    """Every setting that leaves a run's bytes alone."""
+
     run_name: str = "run"
     """The start of the run folder's name."""
     runs_dir: str = "runs"
@@ -73,7 +81,7 @@ class Runtime(Settings, frozen=True, kw_only=True):
     device: Annotated[str, Meta(pattern=r"\A(auto|cpu|cuda(:\d+)?)\Z")] = "cpu"
     """Where the update runs: "cpu", "cuda", "cuda:N" or "auto"."""
     vram_fraction: Share = 1.0
-    """The share of a card's memory that the update may take."""
+    """The share of a GPU's memory that the update may take."""
     rollout: WorkerConfig = WorkerConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     sinks: SinkConfig = SinkConfig()

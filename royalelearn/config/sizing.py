@@ -14,6 +14,8 @@ _TYPICAL_BATTLE_MS = 190_000
 
 
 class Geometry(NamedTuple):
+    """The shape of an iteration on this machine."""
+
     workers: int
     """The workers that have a table to play."""
     n_battles: int
@@ -48,6 +50,7 @@ def workers(runtime: Runtime) -> int:
 
 
 def geometry(config: Config) -> Geometry:
+    """How a config's battles would be spread over tables and workers here."""
     rollout = resolved(config.experiment).rollout
     battles = int(rollout.battles)
     tables = ceil(battles / rollout.table_size)

@@ -1,10 +1,27 @@
 """Generalised advantage estimation over folded rows."""
 
+from typing import Protocol
+
 import numpy as np
 
+from royalelearn.batch import GOES_ON, Rows
+from royalelearn.config.experiment import PPOConfig
 from royalelearn.tree import Array
 
-__all__ = ["accumulate", "gae", "standardise"]
+__all__ = ["Estimator", "accumulate", "estimate", "gae", "standardise"]
+
+
+class Estimator(Protocol):
+    """What `parts.advantage` names. Its own arguments come as keywords."""
+
+    def __call__(self, rows: Rows, config: PPOConfig) -> Array:
+        """[rows]: advantages, in the unit of `rows.reward`, which is already scaled and clipped."""
+
+
+def estimate(rows: Rows, config: PPOConfig) -> Array:
+    """The default `Estimator`: `gae`."""
+    ends = rows.end != GOES_ON
+    return gae(rows.reward, rows.discount, rows.value, rows.next_value, ends, config.gae_lambda)
 
 
 def accumulate(terms: Array, carry: Array) -> Array:

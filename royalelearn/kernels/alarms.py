@@ -13,6 +13,8 @@ NON_FINITE = "non_finite"
 
 
 class Alarm(NamedTuple):
+    """A condition on one metric, with what it means and what to try."""
+
     metric: str
     """What it watches. An iteration that did not measure it leaves the streak as it is."""
     is_bad: Callable[[float], bool]
@@ -120,7 +122,7 @@ ALARMS = {
     ),
     "gpu_spill": Alarm(
         "health/gpu_memory_share", lambda share: share > 0.97, 3,
-        "the card is full, so the update may be spilling into far slower memory",
+        "the GPU is full, so the update may be spilling into far slower memory",
         "Lower ppo.minibatch_size or vram_fraction.",
     ),
 }  # fmt: skip

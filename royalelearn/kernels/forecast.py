@@ -4,6 +4,7 @@ A return is one number, late, for both lanes together. These are twelve, and eac
 """
 
 import numpy as np
+from msgspec.structs import replace
 
 from royalelearn import packed
 from royalelearn.batch import GOES_ON, Rows
@@ -15,6 +16,7 @@ __all__ = ["HORIZONS", "targets"]
 
 HORIZONS = (0.8, 20), (0.95, 8), (0.985, 4)
 """A discount for each decision, and the factor that brings that sum to about unit size."""
+_AT_ONCE = 1024
 
 
 def targets(rows: Rows, layout: Layout) -> Array | None:
@@ -24,9 +26,12 @@ def targets(rows: Rows, layout: Layout) -> Array | None:
     kings = [layout.fields[side][0] for side in ("own_tower_hp", "enemy_tower_hp")]
     goes_on = rows.end == GOES_ON
     gap = np.where(goes_on, np.roll(rows.decision, -1) - rows.decision, 0)
+    places = [king + lane for lane in (1, 2) for king in kings]
+    take = packed.taker(replace(rows.obs, columns={"vector": rows.obs.columns["vector"]}))
+    pieces = np.array_split(np.arange(len(rows)), 1 + len(rows) // _AT_ONCE)
+    towers = np.concatenate([packed.unpack(take(at), layout)["vector"][:, places] for at in pieces])
     columns = []
-    for place in (king + lane for lane in (1, 2) for king in kings):
-        health = packed.entry(rows.obs, layout, "vector", place)
+    for health in towers.T:
         lost = goes_on * (health - np.roll(health, -1))
         columns += [size * accumulate(lost, goes_on * gamma**gap) for gamma, size in HORIZONS]
     return np.stack(columns, 1, dtype=np.float32)

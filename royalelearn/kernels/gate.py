@@ -14,7 +14,7 @@ import numpy as np
 from royalelearn.kernels import sprt
 from royalelearn.state import Gate, GateResult
 
-__all__ = ["decision", "wanted"]
+__all__ = ["result", "wanted"]
 
 _ONE_SIDED_Z = 1.645
 
@@ -76,7 +76,7 @@ def _verdict(gate: Gate, passed: bool) -> tuple[Literal["promoted", "admitted", 
     return "promoted", "beat the champion"
 
 
-def decision(gate: Gate, iteration: int) -> GateResult | None:
+def result(gate: Gate, iteration: int) -> GateResult | None:
     """How the gate ended, or None while it wants more pairs."""
     if wanted(gate, 1):
         return None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from royalelearn.batch import Actor
 from royalelearn.config.experiment import Experiment
 from royalelearn.errors import refuse_if
-from royalelearn.kernels import adam, ladder, pool
+from royalelearn.kernels import ladder, optim, pool
 from royalelearn.kernels.rng import stream
 from royalelearn.layout import Layout
 from royalelearn.nets.policy import misfits, network, resized, without_critic
@@ -40,7 +40,7 @@ def init(
         config=config,
         layout=layout,
         counters=Counters(),
-        learner=LearnerState(weights=actor.weights, adam=adam.init(weights), teacher=start),
+        learner=LearnerState(weights=actor.weights, adam=optim.init(weights), teacher=start),
         backoff=Backoff(),
         scaler=Scaler(),
         ladder=ladder.init(actor, members, config.ladder),

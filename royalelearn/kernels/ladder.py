@@ -55,7 +55,7 @@ def step(
         played = pairs([e for two in games if two[0].battle.players[0] == candidate for e in two])
         running = replace(ladder.gate, pairs=ladder.gate.pairs + played)
         ladder = replace(ladder, gate=running)
-        if decision := gate.decision(running, counters.iteration):
+        if decision := gate.result(running, counters.iteration):
             ladder = _close(ladder, running.candidate, decision, counters, config)
     return ladder if ladder.gate else _open(ladder, actor, counters, config.ladder)
 
@@ -138,7 +138,7 @@ def _close(
     if decision.verdict != "rejected" and all(m.name != candidate.name for m in ladder.pool):
         ladder = replace(ladder, pool=(*ladder.pool, candidate), admitted_at=counters.env_steps)
     results = rating.record(ladder.results, candidate.name, decision.pairs)
-    fit = names.resolve(config.parts.rater) if config.parts.rater else rating.fit
+    fit = names.part(config.parts.rater, rating.fit)
     ratings = fit(results, pinned(config.ladder), ladder.champion, config.ladder.prior_elo)
     elo = dict(zip(ratings.players, ratings.elo.tolist(), strict=True))
     keep = {ladder.champion, candidate.name, *ladder.unrated}

@@ -1,20 +1,21 @@
 """Rows made ready for an update: scaled rewards become advantages and value targets."""
 
-from collections.abc import Callable
-
 import numpy as np
+from msgspec.structs import replace
 
 from royalelearn.batch import GOES_ON, Rows
 from royalelearn.config.experiment import PPOConfig
+from royalelearn.errors import Refusal
 from royalelearn.kernels import advantage, scaler
-from royalelearn.layout import Obs
 from royalelearn.state import Scaler
 from royalelearn.tree import Array, Node
 
-__all__ = ["Lesson", "framer", "step"]
+__all__ = ["Lesson", "step"]
 
 
 class Lesson(Node, frozen=True, kw_only=True):
+    """What an update learns from."""
+
     rows: Rows
     advantage: Array
     """float32 [rows], standardised."""
@@ -25,8 +26,18 @@ class Lesson(Node, frozen=True, kw_only=True):
     first: Array
     """int [rows]: the first row of the same seat and battle."""
 
+    def stack(self, at: Array, depth: int) -> list[Array]:
+        """The rows in the frame stacks of the rows `at`, the newest first."""
+        return [np.maximum(at - age, self.first[at]) for age in range(depth)]
 
-def step(moments: Scaler, rows: Rows, config: PPOConfig) -> tuple[Scaler, Lesson]:
+
+def step(
+    moments: Scaler,
+    rows: Rows,
+    config: PPOConfig,
+    estimator: advantage.Estimator = advantage.estimate,
+) -> tuple[Scaler, Lesson]:
+    """The scaler after these rows' returns, and the rows with their advantages and targets."""
     ends = rows.end != GOES_ON
     starts, carry = np.roll(ends, 1), np.where(ends, 0, rows.discount)
     starts[:1] = True
@@ -35,14 +46,9 @@ def step(moments: Scaler, rows: Rows, config: PPOConfig) -> tuple[Scaler, Lesson
         moments = scaler.step(moments, scaler.ordinary(moments, returns, np.flatnonzero(starts)))
     scaled = rows.reward / (scaler.scale(moments) if config.scale_returns else 1.0)
     limit = config.reward_clip if config.scale_returns else np.inf
-    estimate = advantage.gae(
-        scaled.clip(-limit, limit),
-        rows.discount,
-        rows.value,
-        rows.next_value,
-        ends,
-        config.gae_lambda,
-    )
+    estimate = np.asarray(estimator(replace(rows, reward=scaled.clip(-limit, limit)), config))
+    if estimate.shape != scaled.shape:
+        raise Refusal(f"parts.advantage gave the shape {estimate.shape} for {len(rows)} rows.")
     among = rows.choice | (config.forced_rows == "all")
     return moments, Lesson(
         rows=rows,
@@ -51,12 +57,3 @@ def step(moments: Scaler, rows: Rows, config: PPOConfig) -> tuple[Scaler, Lesson
         clipped=abs(scaled) > limit,
         first=np.maximum.accumulate(np.where(starts, np.arange(len(rows)), 0)),
     )
-
-
-def framer(
-    lesson: Lesson, observe: Callable[[Array], Obs], frame_stack: int
-) -> Callable[[Array], list[Obs]]:
-    """A function from rows to their frames, the newest first. A battle's first row repeats."""
-    return lambda at: [
-        observe(np.maximum(at - age, lesson.first[at])) for age in range(frame_stack)
-    ]

@@ -18,6 +18,8 @@ _BLOCK = 64
 
 
 class Matchmaker(Protocol):
+    """What `parts.matchmaker` names. Its own arguments come as keywords."""
+
     def __call__(self, state: State, ordinal: int) -> tuple[str, str]:
         """Blue and red: "live", a name in the pool, or "scripted:" and a script's name."""
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from royalelearn.batch import SCRIPTED, Batch, Episode
+from royalelearn.batch import Batch, Episode, script_of
 from royalelearn.kernels import ladder, rating, scaler, sprt
 from royalelearn.kernels.lesson import Lesson
 from royalelearn.kernels.schedules import Rates
@@ -26,6 +26,8 @@ _SIGNIFICANT_PLAYS = 100
 
 
 class Metric(NamedTuple):
+    """What one key of a metrics row means."""
+
     unit: str
     population: str
     meaning: str
@@ -56,7 +58,7 @@ METRICS = {
         ("run/resumed_with_drift", "flag", "run", "The identity has moved at some resume."),
         ("ppo/policy_loss@choice", "loss", "choice", "The clipped objective, negated."),
         ("ppo/value_loss@row", "loss", "row", "Half the critic's squared error."),
-        ("ppo/forecast_loss@row", "loss", "row", "Squared error of foreseen tower damage."),
+        ("ppo/forecast_loss@row", "loss", "row", "Squared error of forecast tower damage."),
         ("ppo/kl@choice", "nats", "choice", "KL from the policy that played, over all epochs."),
         ("ppo/teacher_kl@choice", "nats", "choice", "KL from the bot of a warm start."),
         ("ppo/clip_fraction@choice", "share", "choice", "Ratios outside the clip range."),
@@ -114,7 +116,7 @@ METRICS = {
         ("time/step", "s", "iteration", "The update, the ladder and the alarms."),
         ("time/checkpoint", "s", "iteration", "Saving since the row before."),
         ("health/memory_mb", "MB", "iteration", "Resident memory of the main process."),
-        ("health/gpu_memory_share", "share", "iteration", "Of the card's memory, in use."),
+        ("health/gpu_memory_share", "share", "iteration", "Of the GPU's memory, in use."),
         ("health/worker_failures", "count", "iteration", "Times that workers were lost."),
         ("health/housekeeping_failures", "count", "run", "Failed deletes, in this process."),
         ("health/sink_failures", "count", "run", "Failed calls to sinks, in this process."),
@@ -195,7 +197,7 @@ def _learning_seats(episodes: Sequence[Episode], state: State) -> _Metrics:
     def record(episode: Episode, seat: int) -> dict[str, float]:
         own, enemy = episode.sides[seat], episode.sides[1 - seat]
         opponent = episode.battle.players[1 - seat]
-        kind = opponent.removeprefix(SCRIPTED) if opponent.startswith(SCRIPTED) else "pool"
+        kind = script_of(opponent) or "pool"
         results = {
             f"env/score/{kind}@seat": own.score,
             f"env/crown_lead/{kind}@seat": own.crowns - enemy.crowns,
@@ -218,8 +220,8 @@ def _learning_seats(episodes: Sequence[Episode], state: State) -> _Metrics:
     yield "policy/forced_share@decision", 1 - choices / decisions
 
     actions = state.layout.actions
-    played = np.concatenate([side.plays[:, 1] for side in sides])
-    tiles = Counter(((played[played < actions.first_button] - 1) % actions.cells).tolist())
+    options, cells = actions.decode(np.concatenate([side.plays[:, 1] for side in sides]))
+    tiles = Counter(cells[options < actions.slots].tolist())
     if actions.is_grid and tiles.total() >= _SIGNIFICANT_PLAYS:
         yield "policy/top_tile_share@play", max(tiles.values()) / tiles.total()
 
@@ -263,7 +265,7 @@ def _with_interval(name: str, value: float, error: float) -> _Metrics:
 def _probes(episodes: Sequence[Episode]) -> _Metrics:
     scores = defaultdict(list)
     for pair in ladder.pairs(episodes):
-        scores[pair.opponent.removeprefix(SCRIPTED)].append(sum(pair.scores) / 2)
+        scores[script_of(pair.opponent)].append(sum(pair.scores) / 2)
     for script, each in scores.items():
         figures = (*sprt.interval(each), 2 * len(each))
         for name, figure in zip(("score", "low", "high", "n"), figures, strict=True):

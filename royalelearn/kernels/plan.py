@@ -5,7 +5,7 @@ from math import ceil
 from msgspec.structs import replace
 
 from royalelearn import names
-from royalelearn.batch import LIVE, SCRIPTED, Actor, Plan
+from royalelearn.batch import LIVE, SCRIPTED, Actor, Batch, Plan, script_of
 from royalelearn.errors import Refusal
 from royalelearn.kernels import gate, matchmaker, schedules
 from royalelearn.kernels.rng import battle_seed
@@ -13,7 +13,7 @@ from royalelearn.kernels.seating import Entry, both_seats, numbered, tables
 from royalelearn.state import Counters, State
 from royalelearn.tree import FrozenMap, digest
 
-__all__ = ["hold", "live_actor", "plan", "plan_ahead"]
+__all__ = ["live_actor", "plan", "plan_ahead", "played", "step"]
 
 
 def live_actor(state: State) -> Actor:
@@ -50,9 +50,24 @@ def plan_ahead(state: State) -> Plan | None:
     return _new_plan(state, cursor, gate_plays="gate" not in purposes)
 
 
-def hold(state: State, upcoming: Plan | None) -> State:
-    """`state` with a plan that was made ahead of it, which `plan` will then give."""
-    return replace(state, upcoming=upcoming, upcoming_basis=_basis(state) if upcoming else "")
+def step(before: State, after: State) -> State:
+    """`after`, holding the plan that `before` made ahead of it, which `plan` will then give."""
+    upcoming = plan_ahead(before)
+    return replace(after, upcoming=upcoming, upcoming_basis=_basis(after) if upcoming else "")
+
+
+def played(state: State, batch: Batch) -> Plan:
+    """The state's plan, or a refusal if `batch` was played from another."""
+    expected = plan(state)
+    if batch.plan_digest == digest(expected):
+        return expected
+    cause = "other weights, opponents or seeds, or another env, gamma or ppo.forced_rows"
+    if batch.iteration != expected.iteration:
+        cause = f"iteration {batch.iteration}, and the state is at {expected.iteration}"
+    raise Refusal(
+        f"This batch was not played for this state: its plan had {cause}. "
+        "Collect one with collect(plan(state))."
+    )
 
 
 def _basis(state: State) -> str:
@@ -77,7 +92,7 @@ def _new_plan(state: State, cursor: Counters, gate_plays: bool = True) -> Plan:
     evaluation = _probes(state, salt)
     if gate_plays:
         evaluation += _gate_games(state, salt, len(evaluation))
-    pair = names.resolve(config.parts.matchmaker) if config.parts.matchmaker else matchmaker.pairing
+    pair = names.part(config.parts.matchmaker, matchmaker.pairing)
     training = max(1, int(config.rollout.battles) - len(evaluation))
     entries: list[Entry] = [
         ("train", battle_seed(config.master_seed, "train", ordinal, salt), pair(state, ordinal))
@@ -85,9 +100,7 @@ def _new_plan(state: State, cursor: Counters, gate_plays: bool = True) -> Plan:
     ]
     battles = numbered(entries + evaluation, cursor.battles)
     actors = {each.name: each.actor for each in state.ladder.snapshots} | {LIVE: live_actor(state)}
-    playing = {
-        name for battle in battles for name in battle.players if not name.startswith(SCRIPTED)
-    }
+    playing = {name for battle in battles for name in battle.players if not script_of(name)}
     if unknown := playing - set(actors):
         raise Refusal(f"The matchmaker chose {min(unknown)!r}; the players are {list(actors)}")
     return Plan(

@@ -1,9 +1,10 @@
-"""The PPO update: some epochs of gradient steps over one lesson, by Muon and Adam."""
+"""The PPO update: some epochs of gradient steps over one lesson. It composes `loss` and `optim`."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import ceil
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -11,20 +12,25 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from royalelearn.config.experiment import Experiment, PPOConfig
-from royalelearn.kernels import adam, muon, sampling
+from royalelearn.errors import Refusal
+from royalelearn.kernels import optim, sampling
 from royalelearn.kernels.lesson import Lesson
-from royalelearn.kernels.objective import Objective, Tally, metrics
+from royalelearn.kernels.loss import Loss, Mean, ppo_loss
+from royalelearn.kernels.minibatch import Reader
 from royalelearn.kernels.sampling import Sample
 from royalelearn.kernels.schedules import Rates
 from royalelearn.layout import Layout
 from royalelearn.nets.network import CRITIC
 from royalelearn.nets.torch_ops import TorchOps, deterministic, has_bfloat16
-from royalelearn.state import Adam, LearnerState
+from royalelearn.state import LearnerState
 from royalelearn.tree import Array, FrozenMap
 
 __all__ = ["Setting", "Update", "gradient", "step"]
 
 _CHECKED_ROWS = 256
+
+type _Tensors = Mapping[str, Tensor]
+type _Metrics = list[tuple[str, Mean]]
 
 
 class Setting(NamedTuple):
@@ -37,9 +43,12 @@ class Setting(NamedTuple):
     device: str = "cpu"
     played: Mapping[str, Array] | None = None
     """The weights that played the lesson, if they are not the learner's."""
+    loss: Loss = ppo_loss
 
 
 class Update(Protocol):
+    """What `parts.update` names. Its own arguments come as keywords."""
+
     def __call__(
         self, learner: LearnerState, lesson: Lesson, setting: Setting
     ) -> tuple[LearnerState, dict[str, float]]:
@@ -51,108 +60,103 @@ def step(
 ) -> tuple[LearnerState, dict[str, float]]:
     """The default `Update`."""
     config, rates = setting.config.ppo, setting.rates
-    if not (samples := list(sampling.epochs(lesson.rows, config, setting.rng))):
+    samples = list(sampling.epochs(lesson.rows, config, setting.rng))
+    if not samples:
         return learner, {}
-    with _working(learner, lesson, setting) as (objective, flat):
-        checked = samples[0].at[: min(_CHECKED_ROWS, _at_once(config))]
-        error = objective.ratio_error(setting.played or learner.weights, checked)
-        weights, mean, square = map(
-            flat.join, (learner.weights, learner.adam.mean, learner.adam.square)
-        )
-        is_critic = flat.join(
-            {name: np.full(w.shape, name.startswith(CRITIC)) for name, w in flat.like.items()}
-        )
-        frozen = objective.network.frozen
-        trains = flat.join({n: np.full(w.shape, n not in frozen) for n, w in flat.like.items()})
-        learns = trains & (is_critic | (not rates.actor_frozen))
-        rate = torch.where(is_critic, rates.critic, rates.actor) * learns
-        matrices = flat.like.keys() & objective.network.matrices if config.muon else ()
-        steps, sat_out, tallies = learner.adam.steps, learner.adam.frozen_steps, []
-        for sample in samples:
-            gradient, tally = _gradient(objective, flat, weights, sample)
-            gradient *= learns
-            tally["grad_norm"] = norm = gradient.norm()
-            gradient *= (config.max_grad_norm / (norm + 1e-12)).clamp(max=1)
-            steps += 1
-            sat_out += rates.actor_frozen
-            taken = torch.where(is_critic, steps, max(1, steps - sat_out)) if sat_out else steps
-            down, mean, square = adam.direction(
-                gradient, mean, square, taken, config.adam_betas, config.adam_eps
-            )
-            if matrices:
-                momenta, ways = (
-                    flat.split(mean.lerp(gradient, 1 - config.adam_betas[0])),
-                    flat.split(down),
-                )
-                for name in matrices:
-                    ways[name].copy_(config.muon * muon.direction(momenta[name]))
-            weights = weights - rate * down
-            tallies.append(tally)
-        moments = Adam(
-            steps=steps, frozen_steps=sat_out, mean=flat.freeze(mean), square=flat.freeze(square)
-        )
-        learner = replace(learner, weights=flat.freeze(weights), adam=moments)
-    measured = metrics(tallies)
+    with _reading(learner, lesson, setting) as reader:
+        ops, network = reader.ops, reader.network
+        metrics = [_ratio_error(reader, setting.played or learner.weights, samples[0])]
+        weights, extra = _thawed(learner.weights, ops), _thawed(learner.extra, ops)
+        moments = optim.thaw(learner.adam, ops)
+        learning_rates = {
+            name: rates.critic if name.startswith(CRITIC) else rates.actor
+            for name in weights
+            if name not in network.frozen and (name.startswith(CRITIC) or not rates.actor_frozen)
+        }
+        for sample in samples if learning_rates else ():
+            gradients, measured, extra = _gradients(reader, setting.loss, weights, extra, sample)
+            gradients = {name: gradients[name] for name in learning_rates}
+            updates, moments, norm = optim.update(gradients, moments, config, network.matrices)
+            weights |= {n: weights[n] - learning_rates[n] * updates[n] for n in updates}
+            metrics += [*measured, ("ppo/grad_norm", Mean(norm, 1))]
     if rates.actor_frozen:  # a policy that is held still says nothing about the learning rate
-        measured.pop("ppo/kl@choice", None)
-    return learner, measured | {"ppo/first_ratio_error@row": float(error)}
+        metrics = [(name, mean) for name, mean in metrics if name != "ppo/kl@choice"]
+    learner = replace(
+        learner,
+        weights=_frozen(weights, ops),
+        adam=optim.freeze(moments, ops),
+        extra=_frozen(extra, ops),
+    )
+    return learner, _means(metrics)
 
 
 def gradient(
     learner: LearnerState, lesson: Lesson, setting: Setting, sample: Sample | None = None
 ) -> FrozenMap[Array]:
     """The gradient of the loss over a sample or the whole lesson, before clipping."""
-    sample = sample or sampling.whole(lesson.rows)
-    with _working(learner, lesson, setting) as (objective, flat):
-        return flat.freeze(_gradient(objective, flat, flat.join(learner.weights), sample)[0])
-
-
-class _Flat(NamedTuple):
-    """All weights as one vector, so that clipping and Adam are a few operations in all."""
-
-    ops: TorchOps
-    like: Mapping[str, Array]
-
-    def join(self, arrays: Mapping[str, Array]) -> Tensor:
-        joined: Tensor = self.ops.tensor(np.concatenate([a.ravel() for a in arrays.values()]))
-        return joined
-
-    def split(self, flat: Tensor) -> dict[str, Tensor]:
-        parts = torch.split(flat, [array.size for array in self.like.values()])
-        named = zip(self.like.items(), parts, strict=True)
-        return {name: part.view(array.shape) for (name, array), part in named}
-
-    def freeze(self, flat: Tensor) -> FrozenMap[Array]:
-        return FrozenMap({name: part.numpy() for name, part in self.split(flat.cpu()).items()})
+    with _reading(learner, lesson, setting) as reader:
+        weights, extra = _thawed(learner.weights, reader.ops), _thawed(learner.extra, reader.ops)
+        sample = sample or sampling.whole(lesson.rows)
+        return _frozen(_gradients(reader, setting.loss, weights, extra, sample)[0], reader.ops)
 
 
 @contextmanager
-def _working(
-    learner: LearnerState, lesson: Lesson, setting: Setting
-) -> Iterator[tuple[Objective, _Flat]]:
+def _reading(learner: LearnerState, lesson: Lesson, setting: Setting) -> Iterator[Reader]:
     config, device = setting.config, setting.device
     ops = TorchOps(device, config.ppo.bfloat16 and has_bfloat16(device))
     with deterministic(int(config.ppo.threads), device), torch.enable_grad():
-        objective = Objective(ops, config, setting.layout, setting.rates, lesson, learner.teacher)
-        yield objective, _Flat(ops, learner.weights)
+        yield Reader(ops, config, setting.layout, setting.rates, lesson, learner.teacher)
+
+
+def _gradients(
+    reader: Reader, loss: Loss, weights: _Tensors, extra: dict[str, Tensor], sample: Sample
+) -> tuple[dict[str, Tensor], _Metrics, dict[str, Tensor]]:
+    """The gradient over one sample, taken a minibatch at a time, with metrics and the new state."""
+    leaves = {name: weight.detach().requires_grad_() for name, weight in weights.items()}
+    metrics: _Metrics = []
+    for part in sample.split(ceil(len(sample.at) / _at_once(reader.config.ppo))):
+        match loss(*reader.read(leaves, part, sample, extra)):
+            case (Tensor(ndim=0) as total, {**measured}, *state):
+                torch.autograd.backward(total)
+            case _:
+                raise Refusal("parts.loss must return a scalar tensor and a dict of metrics.")
+        for kept in state:
+            extra = extra | {name: torch.as_tensor(value).detach() for name, value in kept.items()}
+        rows = float(part.weight.sum())
+        for name, value in measured.items():
+            mean = value if isinstance(value, Mean) else Mean(torch.as_tensor(value) * rows, rows)
+            metrics.append((str(name), Mean(mean.total.detach(), mean.size)))
+    found = {
+        n: torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for n, leaf in leaves.items()
+    }
+    return found, metrics, extra
+
+
+def _ratio_error(reader: Reader, played: Mapping[str, Array], sample: Sample) -> tuple[str, Mean]:
+    """How far some rows' ratios are from 1 under the weights that played them, in float32."""
+    size = min(_CHECKED_ROWS, _at_once(reader.config.ppo))
+    few = Sample(sample.at[:size], sample.weight[:size])
+    with reader.ops.in_float32():
+        prediction, batch = reader.read(_thawed(played, reader.ops), few, few, {})
+    errors = (prediction.log_prob - batch.old_log_prob).clamp(-20, 20).expm1().abs()
+    return "ppo/first_ratio_error@row", Mean(errors.sum(), len(errors))
 
 
 def _at_once(config: PPOConfig) -> int:
     return int(config.batch_size if config.minibatch_size == "auto" else config.minibatch_size)
 
 
-def _gradient(
-    objective: Objective, flat: _Flat, weights: Tensor, sample: Sample
-) -> tuple[Tensor, Tally]:
-    """Sums over minibatches are divided by the whole sample's size, so their size is no matter."""
-    config, rows = objective.config, float(sample.weight.sum())
-    choices = max(1.0, float(sample.weight @ objective.lesson.rows.choice[sample.at]))
-    actor_rows = choices if config.forced_rows == "critic_only_choice_mean" else rows
-    weights = weights.detach().requires_grad_()
-    tally: Tally = {}
-    for part in sample.split(ceil(len(sample.at) / _at_once(config))):
-        actor, critic, sums = objective.losses(flat.split(weights), part)
-        torch.autograd.backward(actor / actor_rows + config.value_weight * critic / rows)
-        tally = {name: tally.get(name, 0) + total for name, total in sums.items()}
-    assert weights.grad is not None
-    return weights.grad, tally
+def _thawed(arrays: Mapping[str, Array], ops: TorchOps) -> dict[str, Any]:
+    return {name: ops.tensor(array) for name, array in arrays.items()}
+
+
+def _frozen(tensors: _Tensors, ops: TorchOps) -> FrozenMap[Array]:
+    return FrozenMap({name: ops.array(tensor) for name, tensor in tensors.items()})
+
+
+def _means(metrics: Sequence[tuple[str, Mean]]) -> dict[str, float]:
+    """Tensors are read only here, at the end, which avoids a GPU sync for each minibatch."""
+    sums: dict[str, Array] = defaultdict(lambda: np.zeros(2))
+    for name, (total, size) in metrics:
+        sums[name] += float(total), float(size)
+    return {name: float(total / size) for name, (total, size) in sums.items() if size}

@@ -25,6 +25,8 @@ _NEWTON_STEPS, _PRECISION = 100, 1e-4
 
 
 class Rater(Protocol):
+    """What `parts.rater` names. Its own arguments come as keywords."""
+
     def __call__(self, results: Results, pinned: str, champion: str, prior_elo: float) -> Ratings:
         """A rating for each player of `results`, with `pinned` at 0."""
 
@@ -129,6 +131,8 @@ def _non_transitivity(
 
 
 class Live(NamedTuple):
+    """The live policy's rating, with standard errors."""
+
     elo: float
     error: float
     error_to_champion: float

@@ -8,6 +8,7 @@ __all__ = ["battle_seed", "stream"]
 
 
 def stream(seed: int, purpose: str, *counters: int) -> np.random.Generator:
+    """The generator at this address. No two addresses share numbers."""
     key = (zlib.crc32(purpose.encode()), *counters)
     return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=key)))
 

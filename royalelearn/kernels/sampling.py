@@ -21,6 +21,8 @@ _DOUBTFUL = 0.4
 
 
 class Sample(NamedTuple):
+    """The rows of one gradient step."""
+
     at: Array
     """int [taken]: the rows."""
     weight: Array
@@ -33,6 +35,7 @@ class Sample(NamedTuple):
 
 
 def whole(rows: Rows) -> Sample:
+    """Every row, once."""
     return Sample(np.arange(len(rows)), np.ones(len(rows), np.float32))
 
 

@@ -47,6 +47,7 @@ def value(schedule: Schedule, counters: Counters) -> float:
 
 
 def rates(config: Experiment, counters: Counters, backoff: Backoff) -> Rates:
+    """The schedules now, with the backoff applied to the learning rates."""
     ppo = config.ppo
     critic = ppo.learning_rate if ppo.critic_learning_rate is None else ppo.critic_learning_rate
     wait, card, tile = (

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from math import ceil
 
-from royalelearn.batch import LIVE, SCRIPTED, Battle, Purpose
+from royalelearn.batch import LIVE, Battle, Purpose, script_of
 
 __all__ = ["Entry", "both_seats", "numbered", "tables"]
 
@@ -13,6 +13,7 @@ type Entry = tuple[Purpose, int, tuple[str, str]]
 
 
 def numbered(entries: Iterable[Entry], first: int = 0) -> list[Battle]:
+    """The entries as battles, with ordinals from `first`."""
     return [
         Battle(ordinal=ordinal, seed=seed, players=players, purpose=purpose)
         for ordinal, (purpose, seed, players) in enumerate(entries, first)
@@ -27,9 +28,7 @@ def tables(battles: Sequence[Battle], table_size: int) -> tuple[tuple[Battle, ..
     """
 
     def frozen(battle: Battle) -> list[str]:
-        return sorted(
-            name for name in battle.players if name != LIVE and not name.startswith(SCRIPTED)
-        )
+        return sorted(name for name in battle.players if name != LIVE and not script_of(name))
 
     count = ceil(len(battles) / table_size)
     seated: list[list[Battle]] = [[] for _ in range(count)]
@@ -44,4 +43,5 @@ def tables(battles: Sequence[Battle], table_size: int) -> tuple[tuple[Battle, ..
 
 
 def both_seats(purpose: Purpose, seed: int, one: str, other: str) -> list[Entry]:
+    """A pair of games on one seed, with `one` as blue and then as red."""
     return [(purpose, seed, (one, other)), (purpose, seed, (other, one))]

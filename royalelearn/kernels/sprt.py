@@ -21,6 +21,7 @@ _PAIR_DEVIATION = 8**-0.5
 
 
 def expected_score(elo: float) -> float:
+    """Of a player who is this far above its opponent."""
     return float(1 / (1 + 10 ** (-elo / 400)))
 
 

@@ -2,15 +2,13 @@
 
 from msgspec.structs import replace
 
-from royalelearn import names
-from royalelearn.batch import LIVE, Batch, Plan
-from royalelearn.errors import Refusal
-from royalelearn.kernels import alarms, ladder, lesson, metrics, ppo, schedules
-from royalelearn.kernels.plan import hold, live_actor, plan, plan_ahead
+from royalelearn.batch import LIVE, Batch
+from royalelearn.kernels import advantage, alarms, ladder, lesson, metrics, plan, ppo, schedules
+from royalelearn.kernels.loss import ppo_loss
 from royalelearn.kernels.rng import stream
+from royalelearn.names import part
 from royalelearn.nets.blas import one_thread
 from royalelearn.state import Counters, Report, State
-from royalelearn.tree import digest
 
 __all__ = ["step"]
 
@@ -18,17 +16,18 @@ __all__ = ["step"]
 @one_thread()
 def step(state: State, batch: Batch, device: str = "cpu") -> State:
     """The state after learning from `batch`, which must have been played for `state`."""
-    config, played, upcoming = state.config, plan(state), plan_ahead(state)
-    _check(batch, played)
+    before, config, parts = state, state.config, state.config.parts
+    played = plan.played(state, batch).actors[LIVE].weights
 
     # Scale the rewards and estimate advantages.
-    scaler, material = lesson.step(state.scaler, batch.rows, config.ppo)
+    estimator = part(parts.advantage, advantage.estimate)
+    scaler, material = lesson.step(state.scaler, batch.rows, config.ppo, estimator)
 
     # Improve the policy and the critic, and slow down if that moved the policy too far.
     rates = schedules.rates(config, state.counters, state.backoff)
     rng = stream(config.master_seed, "update", state.counters.iteration)
-    update: ppo.Update = names.resolve(config.parts.update) if config.parts.update else ppo.step
-    setting = ppo.Setting(config, state.layout, rates, rng, device, played.actors[LIVE].weights)
+    loss, update = part(parts.loss, ppo_loss), part(parts.update, ppo.step)
+    setting = ppo.Setting(config, state.layout, rates, rng, device, played, loss)
     learner, learning = update(state.learner, material, setting)
     backoff = state.backoff
     if "ppo/kl@choice" in learning:
@@ -37,26 +36,14 @@ def step(state: State, batch: Batch, device: str = "cpu") -> State:
     state = replace(state, counters=counters, scaler=scaler, learner=learner, backoff=backoff)
 
     # Move the gate, the pool and the ratings on.
-    standings = ladder.step(state.ladder, batch.episodes, live_actor(state), counters, config)
+    standings = ladder.step(state.ladder, batch.episodes, plan.live_actor(state), counters, config)
     state = replace(state, ladder=standings)
 
     # Describe the iteration, and see whether anything about it is alarming.
     measured = metrics.measure(state, batch, material, rates, learning)
     streaks, tripped = alarms.step(state.streaks, measured, config.alarms)
     state = replace(state, streaks=streaks, report=Report(metrics=measured, alarms=tripped))
-    return hold(state, upcoming)
-
-
-def _check(batch: Batch, played: Plan) -> None:
-    if batch.plan_digest == digest(played):
-        return
-    cause = "other weights, opponents or seeds, or another env, gamma or ppo.forced_rows"
-    if batch.iteration != played.iteration:
-        cause = f"iteration {batch.iteration}, and the state is at {played.iteration}"
-    raise Refusal(
-        f"This batch was not played for this state: its plan had {cause}. "
-        "Collect one with collect(plan(state))."
-    )
+    return plan.step(before, state)
 
 
 def _advance(counters: Counters, batch: Batch) -> Counters:

@@ -9,7 +9,7 @@ from royalelearn.nets.network import Output
 from royalelearn.nets.ops import NumpyOps, Ops, Tensor
 from royalelearn.tree import Array
 
-__all__ = ["Heads", "Likelihoods", "entropy", "likelihoods", "probabilities", "sample"]
+__all__ = ["Heads", "likelihoods", "probabilities", "sample"]
 
 
 class Heads(NamedTuple):
@@ -21,14 +21,6 @@ class Heads(NamedTuple):
     """[plays, slots + buttons], for the rows that play."""
     tile: Tensor
     """[placements, cells], for the rows that play a card, given that card."""
-
-
-class Likelihoods(NamedTuple):
-    log_prob: Tensor
-    """[rows]: of the whole action."""
-    heads: Heads
-    rows: tuple[Array, Array, Array]
-    """The rows that each head speaks of."""
 
 
 def _masked(ops: Ops, logits: Tensor, legal: Tensor) -> Tensor:
@@ -59,15 +51,13 @@ def _tile_head(ops: Ops, output: Output, planes: Tensor, rows: Array, slots: Arr
 
 def likelihoods(
     ops: Ops, output: Output, mask: Array, action: Array, actions: Actions
-) -> Likelihoods:
-    """How likely the given actions are, head by head."""
+) -> tuple[Tensor, Heads]:
+    """The log-probabilities [rows] of the given actions, and the heads that they passed."""
     wait, card = _first_heads(ops, output, mask, actions)
     every, (plays,) = np.arange(len(action)), np.nonzero(action)
-    slot, cell = np.divmod(action - 1, actions.cells)
-    is_button = action >= actions.first_button
-    option = np.where(is_button, action - actions.first_button + actions.slots, slot)
-    placed = plays[~is_button[plays]]
-    tile = _tile_head(ops, output, _planes(mask, actions), placed, slot[placed])
+    option, cell = actions.decode(action)
+    placed = plays[option[plays] < actions.slots]
+    tile = _tile_head(ops, output, _planes(mask, actions), placed, option[placed])
     heads = Heads(wait, ops.take(card, plays), tile)
 
     def picked(head: Tensor, rows: Array, column: Array) -> Tensor:
@@ -76,13 +66,7 @@ def likelihoods(
 
     rows = every, plays, placed
     wait_part, card_part, tile_part = map(picked, heads, rows, (action > 0, option, cell))
-    return Likelihoods(wait_part + card_part + tile_part, heads, rows)
-
-
-def entropy(ops: Ops, head: Tensor, against: Tensor | None = None) -> Tensor:
-    """Each row's entropy, or its cross-entropy `against` another distribution with that mask."""
-    logs = head if against is None else against
-    return -(ops.xp.exp(head) * ops.xp.where(head > -np.inf, logs, 0)).sum(1)
+    return wait_part + card_part + tile_part, heads
 
 
 def _draw(log_probs: Array, uniform: Array) -> Array:
@@ -120,16 +104,15 @@ def sample(
     )
     option = _draw(options, uniforms[:, 0])
     log_prob = options[np.arange(len(option)), option]
-    action = np.where(option > actions.slots, option - 1 - actions.slots + actions.first_button, 0)
+    cell = np.zeros_like(option)
     (rows,) = np.nonzero((option > 0) & (option <= actions.slots))
     if len(rows):
         slots = option[rows] - 1
         tiles = ops.array(_tile_head(ops, output, _planes(mask, actions), rows, slots))
         tiles = _at_temperature(tiles, temperature)
-        cell = _draw(tiles, uniforms[rows, 1])
-        action[rows] = 1 + slots * actions.cells + cell
-        log_prob[rows] += tiles[np.arange(len(rows)), cell]
-    return action, log_prob
+        cell[rows] = _draw(tiles, uniforms[rows, 1])
+        log_prob[rows] += tiles[np.arange(len(rows)), cell[rows]]
+    return np.where(option, actions.encode(option - 1, cell), 0), log_prob
 
 
 def probabilities(ops: Ops, output: Output, mask: Tensor, actions: Actions) -> Tensor:

@@ -42,12 +42,12 @@ _NEAR_UNIT = len(_AHEAD_OF_UNIT.centres), len(_INWARD_OF_UNIT.centres)
 
 
 class _Activations(NamedTuple):
-    """What placing a card needs from the pass that chose it. A plan is one card in one lane."""
+    """What placing a card needs from the pass that chose it. A move is one card in one lane."""
 
     entities: Entities
     tokens: Tensor
     """[entities, token_width]"""
-    plans: Tensor
+    moves: Tensor
     """[rows * 2 * slots, token_width]"""
     worth: Tensor
     """[rows * 2 * slots, 1]"""
@@ -56,6 +56,8 @@ class _Activations(NamedTuple):
 
 
 class Lanes:
+    """The default `Network`."""
+
     matrices: tuple[str, ...] = (
         *("thing_in", "thing_out", "trunk_board", "trunk_vector", "trunk_hand", "trunk_block"),
         *("plan", "critic_in", "place_thing", "place_maps", "place_near"),
@@ -168,33 +170,35 @@ class Lanes:
         trunk = trunk + ops.relu(trunk @ w["trunk_block"])
         whole = trunk.reshape(rows, 2, -1).sum(1) / 2
 
-        # A card is worth the better of its two plans, softly.
-        plans = (trunk @ w["plan"]).reshape(rows, 2, 1, -1) + (cards + w["plan_slot"])
-        plans = ops.relu(plans).reshape(2 * rows * slots, -1)
-        worth = plans @ w["plan_worth"]
+        # A card is worth the better of its two moves, softly.
+        moves = (trunk @ w["plan"]).reshape(rows, 2, 1, -1) + (cards + w["plan_slot"])
+        moves = ops.relu(moves).reshape(2 * rows * slots, -1)
+        worth = moves @ w["plan_worth"]
         by_card = ops.logsumexp(worth.reshape(rows, 2, slots).mT)
         other = whole @ w["wait"]
         options = ops.join([other[:, :1] + wait_bias, by_card, other[:, 1:]])
 
         value = ops.relu(whole @ w["critic_in"]) @ w["critic_out"] if "critic_in" in w else whole
-        place = partial(self._place, ops, w, _Activations(entities, tokens, plans, worth, hand))
-        return Output(
-            options, value[:, 0], place, lambda: (trunk @ w["critic_forecast"]).reshape(rows, -1)
-        )
+        place = partial(self._place, ops, w, _Activations(entities, tokens, moves, worth, hand))
+
+        def extra() -> dict[str, Tensor]:
+            return {"forecast": (trunk @ w["critic_forecast"]).reshape(rows, -1)}
+
+        return Output(options, value[:, 0], place, extra)
 
     def _place(
         self, ops: Ops, w: _Weights, activations: _Activations, rows: Array, slots: Array
     ) -> Tensor:
-        actions, (entities, tokens, plans, worth, hand) = self.layout.actions, activations
+        actions, (entities, tokens, moves, worth, hand) = self.layout.actions, activations
         both_lanes = ((2 * rows[:, None] + (0, 1)) * actions.slots + slots[:, None]).ravel()
-        plan = ops.take(plans, both_lanes)
+        move = ops.take(moves, both_lanes)
         if not actions.is_grid:
-            return plan.reshape(len(rows), 2 * plan.shape[1]) @ w["place_cells"]
-        heights = ops.join([ops.take(worth, both_lanes), plan @ w["place_maps"]])
+            return move.reshape(len(rows), 2 * move.shape[1]) @ w["place_cells"]
+        heights = ops.join([ops.take(worth, both_lanes), move @ w["place_maps"]])
         by_map = heights.reshape(len(rows), len(self.maps)) @ ops.tensor(self.maps)
 
         # Each entity raises or lowers bumps at fixed offsets from itself.
-        owner = np.full(len(plans) // (2 * actions.slots), -1)
+        owner = np.full(len(moves) // (2 * actions.slots), -1)
         owner[rows] = np.arange(len(rows))
         (near,) = np.nonzero(owner[entities.row] >= 0)
         owner = owner[entities.row[near]]
@@ -203,7 +207,7 @@ class Lanes:
         card = ops.take(hand, (rows * actions.slots + slots)[owner])
         aim = ops.take(ops.tensor(self.layout.card_facts), card) @ w["place_aim"] * enemy
         right = ops.ints(x >= WIDTH / 2)
-        intent = ops.take(plan, ops.tensor(2 * owner) + right[:, 0])
+        intent = ops.take(move, ops.tensor(2 * owner) + right[:, 0])
         pull = ops.relu(ops.take(tokens, near) @ w["place_thing"] + intent) @ w["place_near"]
         pull = (pull + aim) * weight
         across = _INWARD_OF_UNIT(ops, (ops.tensor(self.xs) - x) * ops.floats(1 - 2 * right))

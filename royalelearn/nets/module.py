@@ -26,17 +26,20 @@ _MAKING = threading.Lock()
 
 
 class ModuleNetwork:
-    """The module is made as `cls(config, layout, frame_stack)` and called on a list of frames.
+    """The module is made as `cls(config, layout, frame_stack, **args)`, and called on frames.
 
-    It returns option logits [rows, 1 + slots + buttons], tile logits [rows, slots, cells] and
-    values [rows]. All its state must be parameters, since only those are in the tree.
+    It returns option logits [rows, 1 + slots + buttons], tile logits [rows, slots, cells], values
+    [rows] and, if it likes, a dict of other outputs for a loss. All its state must be parameters,
+    since only those are in the tree.
     """
 
     matrices: tuple[str, ...] = ()
 
     def __init__(self, config: NetConfig, layout: Layout, frame_stack: int) -> None:
         cls: Any = Residual if config.kind == "residual" else names.resolve(config.kind, nn.Module)
-        self._make: Callable[[], nn.Module] = lambda: cls(config, layout, frame_stack)
+        self._make: Callable[[], nn.Module] = lambda: cls(
+            config, layout, frame_stack, **config.args
+        )
         self.kind, self.layout, self.frame_stack = config.kind, layout, frame_stack
 
     @cached_property
@@ -86,9 +89,9 @@ class ModuleNetwork:
             "tile logits": [rows, actions.slots, actions.cells],
             "values": [rows],
         }
-        if not isinstance(outputs, tuple | list) or len(outputs) != len(wanted):
+        if not isinstance(outputs, tuple | list) or len(outputs) not in (3, 4):
             raise Refusal(f"{self.kind} must return {', '.join(wanted)}, in that order.")
-        found = (list(getattr(output, "shape", ())) for output in outputs)
+        found = (list(getattr(output, "shape", ())) for output in outputs[:3])
         refuse_if(
             (
                 f"its {name} are {shape}, and should be {right}"
@@ -106,9 +109,11 @@ class ModuleNetwork:
         module = self.module.to(next(iter(weights.values())).device)
         if isinstance(module, Residual) and isinstance(ops, TorchOps):
             module.use_bfloat16(ops.bfloat16)
-        options, tiles, value = torch.func.functional_call(module, dict(weights), (tensors,))
+        options, tiles, value, *extra = torch.func.functional_call(
+            module, dict(weights), (tensors,)
+        )
 
         def place(rows: Array, slots: Array) -> Tensor:
             return ops.take(tiles.flatten(0, 1), rows * tiles.shape[1] + slots)
 
-        return Output(options, value, place)
+        return Output(options, value, place, lambda: dict(*extra))

@@ -16,17 +16,21 @@ CRITIC = "critic"
 
 
 class Output(NamedTuple):
+    """What a network says about a batch of observations."""
+
     options: Tensor
     """[rows, 1 + slots + buttons]: logits of waiting, of each card and of each button."""
     value: Tensor
     """[rows]. It means nothing when the critic's weights are absent."""
     place: Callable[[Array, Array], Tensor]
     """(rows, slots) -> [len(rows), cells]: logits of where each of those cards goes."""
-    forecast: Callable[[], Tensor] | None = None
-    """() -> [rows, 12]: its guess at `kernels.forecast.targets`, if it makes one."""
+    extra: Callable[[], Mapping[str, Tensor]] = dict
+    """() -> other outputs, for a loss. "forecast" is a guess at `kernels.forecast.targets`."""
 
 
 class Network(Protocol):
+    """A pure function of weights and observations, which knows its weights' shapes."""
+
     matrices: tuple[str, ...]
     """The weights that Muon steps: those that mix features, and not tables of embeddings."""
 

@@ -57,6 +57,8 @@ class Ops(Protocol):
 
 
 class NumpyOps:
+    """`Ops` on numpy."""
+
     xp: Any = np
 
     def on_one_thread(self) -> AbstractContextManager[None]:

@@ -1,5 +1,6 @@
 """An actor made ready to run."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -13,7 +14,7 @@ from royalelearn.nets.network import CRITIC, Network, Output
 from royalelearn.nets.ops import Ops
 from royalelearn.tree import Array
 
-__all__ = ["Policy", "misfits", "network", "resized", "without_critic"]
+__all__ = ["Policy", "misfits", "network", "push", "resized", "without_critic"]
 
 
 def network(config: NetConfig, layout: Layout, frame_stack: int) -> Network:
@@ -55,6 +56,11 @@ class Policy:
         return self.ops.array(distribution.probabilities(self.ops, output, mask, self.actions))
 
 
+def push(frames: deque[Obs], obs: Obs) -> None:
+    """Add the newest frame to a stack. A battle's first stands in for the ones before it."""
+    frames.extendleft([obs] * (1 if frames else frames.maxlen or 1))
+
+
 def misfits(weights: Mapping[str, Array], shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
     """Why `weights` are not finite numbers in these shapes."""
     problems = [f"{name} is absent" for name in shapes if name not in weights]
@@ -79,4 +85,5 @@ def resized(
 
 
 def without_critic[T](weights: Mapping[str, T]) -> dict[str, T]:
+    """The actor's weights."""
     return {name: value for name, value in weights.items() if not name.startswith(CRITIC)}

@@ -69,6 +69,8 @@ class Trunk(nn.Module):
 
 
 class Residual(nn.Module):
+    """The module of `net.kind = "residual"`."""
+
     facts: Tensor
 
     def __init__(self, config: NetConfig, layout: Layout, frame_stack: int) -> None:

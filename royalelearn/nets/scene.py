@@ -22,6 +22,8 @@ _KINDS, _STATUS_BITS = np.arange(1, 4), 2 ** np.arange(10)
 
 
 class Entities(NamedTuple):
+    """Units and spells, of all observations of a batch together."""
+
     row: Array
     """int [entities]: the observation that each belongs to."""
     weight: Tensor
@@ -37,6 +39,8 @@ class Entities(NamedTuple):
 
 
 class Scene(NamedTuple):
+    """A batch of observations, in the one form that our networks read."""
+
     entities: Entities
     hand: Tensor
     """int64 [rows, slots + 1]: the cards in hand and the next one, or 0 where they are unknown."""
@@ -94,7 +98,7 @@ def _units(ops: Ops, _layout: Layout, obs: _Obs) -> Entities:
 
 
 def _occupied_tiles(ops: Ops, layout: Layout, obs: _Obs) -> Entities:
-    """A entity for each side on each tile where one of that side's planes is set."""
+    """An entity for each side on each tile where one of that side's planes is set."""
     planes, tiles = obs["spatial"].reshape(-1, len(layout.planes), HEIGHT * WIDTH), HEIGHT * WIDTH
     busy = np.array([name not in _SCENERY for name in layout.planes], np.float32)
     theirs = np.array([name.startswith("enemy") for name in layout.planes], np.float32)

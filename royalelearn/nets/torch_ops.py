@@ -19,6 +19,8 @@ __all__ = ["TorchOps", "deterministic", "exact_gpu", "has_bfloat16"]
 
 
 class TorchOps:
+    """`Ops` on one torch device."""
+
     xp: Any = torch
 
     def __init__(self, device: str = "cpu", bfloat16: bool = False) -> None:
@@ -29,12 +31,33 @@ class TorchOps:
         with one_thread(), deterministic(1):
             yield
 
+    @contextmanager
+    def in_float32(self) -> Iterator[None]:
+        """Without bfloat16, as battles are played."""
+        before, self.bfloat16 = self.bfloat16, False
+        try:
+            yield
+        finally:
+            self.bfloat16 = before
+
     def tensor(self, value: Array | Tensor) -> Tensor:
         if not isinstance(value, Array):
             return value
         # Torch has no read-only tensors, so a leaf of the tree is never shared with one.
         host = torch.from_numpy(value if value.flags.writeable else value.copy())
         return host.to(self.device, non_blocking=True)
+
+    def expand(self, usual: Array, where: Array, values: Array | None) -> Tensor:
+        """For `packed.unpack`. No shape depends on a value, which avoids a GPU sync."""
+        shifts = torch.arange(7, -1, -1, dtype=torch.uint8, device=self.device)
+        departs = (self.tensor(where)[:, :, None] >> shifts & 1).flatten(1)[:, : usual.size]
+        if values is None:
+            return departs.to(torch.int8)
+        # Values are placed as signed integers of their size, which every device can do.
+        like, bits = self.tensor(usual.ravel()), f"i{usual.itemsize}"
+        flat = self.tensor(usual.ravel().view(bits)).repeat(len(where), 1)
+        flat.masked_scatter_(departs.bool(), self.tensor(values.view(bits)))
+        return flat.view(like.dtype).reshape(-1, *usual.shape)
 
     def array(self, tensor: Tensor) -> Array:
         return tensor.detach().cpu().numpy()  # type: ignore[no-any-return]
@@ -49,7 +72,7 @@ class TorchOps:
         return torch.cat(list(parts), -1)
 
     def present(self, x: Tensor) -> Array:
-        # An exported graph has one shape for every observation, and a card is not waited for.
+        # Listing every place gives an exported graph one shape, and avoids a GPU sync.
         if torch.compiler.is_exporting() or self.device.type != "cpu":
             return np.arange(len(x))
         return np.flatnonzero(self.array(x) != 0)
@@ -149,5 +172,5 @@ def deterministic(threads: int, device: str = "cpu") -> Iterator[None]:
 
 
 def has_bfloat16(device: str) -> bool:
-    """Whether this is a card that computes in it. Older ones only emulate it, slowly."""
+    """Whether this is a GPU that computes in it. Older ones only emulate it, slowly."""
     return device.startswith("cuda") and torch.cuda.get_device_capability(device) >= (8, 0)

@@ -12,7 +12,7 @@ from royalelearn import packed
 from royalelearn.batch import MATCH_TEMPERATURE
 from royalelearn.errors import Refusal, refuse_if
 from royalelearn.layout import MASK, Obs
-from royalelearn.nets.policy import Policy
+from royalelearn.nets.policy import Policy, push
 from royalelearn.rollout.env.building import make_env
 from royalelearn.state import SavedBot
 from royalelearn.tree import Array
@@ -24,6 +24,7 @@ _GOLDEN_RATIO = 0.6180339887498949
 
 
 def checked_temperature(temperature: float) -> float:
+    """The temperature, or a refusal if it is out of range."""
     if not 0.001 <= temperature <= 1000:
         raise Refusal(f"A temperature must be from 0.001 to 1000, and {temperature} is not.")
     return float(temperature)
@@ -122,8 +123,8 @@ class Bot:
         batch, depth = self._batch(obs), self._policy.frame_stack
         frames = self._frames.pop(rng, None)
         if frames is None or self._clock(batch) < self._clock(frames[0]):
-            frames = deque([batch] * depth, depth)
-        frames.appendleft(batch)
+            frames = deque(maxlen=depth)
+        push(frames, batch)
         self._frames[rng] = frames
         if len(self._frames) > _SEATS_REMEMBERED:
             del self._frames[next(iter(self._frames))]

@@ -10,7 +10,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from royalelearn import packed
-from royalelearn.batch import SCRIPTED, Batch, Plan
+from royalelearn.batch import Batch, Plan, script_of
 from royalelearn.config import sizing
 from royalelearn.config.runtime import Config, Runtime
 from royalelearn.errors import needs_extra
@@ -80,7 +80,7 @@ def own_workers() -> Iterator[None]:
 def parcels(plan: Plan, runtime: Runtime) -> EnvCode:
     """The user's code that playing `plan` needs."""
     players = {name for table in plan.tables for battle in table for name in battle.players}
-    scripts = [name.removeprefix(SCRIPTED) for name in players if name.startswith(SCRIPTED)]
+    scripts = filter(None, map(script_of, players))
     networks = [actor.net.kind for actor in plan.actors.values()]
     return EnvCode(
         Parcel(runtime.code.build_env, plan.env.code_names),
@@ -105,8 +105,8 @@ def begin(plan: Plan, runtime: Runtime | Config | None = None) -> Callable[[], B
     runtime = runtime.runtime if isinstance(runtime, Config) else runtime or Runtime()
     code = parcels(plan, runtime)
     is_here = runtime.rollout.executor != "ray" and runtime.code.executor is None
-    card = runtime.device if is_here and runtime.device.startswith("cuda") else ""
-    results = executor(runtime).map(partial(play_table, code=code, card=card), list(by_table(plan)))
+    gpu = runtime.device if is_here and runtime.device.startswith("cuda") else ""
+    results = executor(runtime).map(partial(play_table, code=code, gpu=gpu), list(by_table(plan)))
 
     def finish() -> Batch:
         played = list(results)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from royalegym import Winner
 
-from royalelearn.batch import SCRIPTED, Battle, Episode, Plan, Side
+from royalelearn.batch import Battle, Episode, Plan, Side, script_of
 from royalelearn.kernels.rng import stream
 from royalelearn.layout import MASK, Obs
+from royalelearn.nets.policy import push
 from royalelearn.rollout.env.wrapper import SEATS, BattleEnv, leader
 from royalelearn.rollout.opponents.scripts import Script, seat_script
 from royalelearn.tree import FrozenMap
@@ -31,8 +32,7 @@ class Seat:
         self.index, self.player, self.learns = index, battle.players[index], battle.learns(index)
         self.rng = stream(battle.seed, "actions", index)
         self.script: Script | None = None
-        if self.player.startswith(SCRIPTED):
-            name = self.player.removeprefix(SCRIPTED)
+        if name := script_of(self.player):
             self.script = seat_script(name, battle_env, index, self.rng, objects)
         actor = plan.actors.get(self.player)
         depth = actor.frame_stack if actor else 1
@@ -50,13 +50,14 @@ class Seat:
         self.final_value = 0.0
 
     def see(self, obs: Obs) -> None:
-        """The first observation of a battle stands in for the ones before it."""
         if len(obs[MASK]) != self.size:
             obs = {**obs, MASK: self.layout.actions.fitted(obs[MASK])}
-        self.frames.extendleft([obs] * (1 if self.frames else self.frames.maxlen or 1))
+        push(self.frames, obs)
 
 
 class Game:
+    """A battle, from its reset to its `Episode`."""
+
     def __init__(
         self, plan: Plan, battle: Battle, battle_env: BattleEnv, objects: Mapping[str, Any]
     ) -> None:

@@ -4,25 +4,28 @@ import platform
 from importlib import metadata
 
 import numpy as np
-from royalegym.rust_engine import build_digest
 
 import royalelearn
 from royalelearn.nets.blas import one_thread
+from royalelearn.rollout.env.internals import build_digest
 from royalelearn.tree import sha256
 
 __all__ = ["arithmetic", "engine_build", "processor", "versions"]
 
 
 def versions() -> dict[str, str]:
+    """Of the packages that battles and updates depend on."""
     packages = "numpy", "scipy", "torch", "royalegym", "royalesim"
     return {"royalelearn": royalelearn.__version__} | {n: metadata.version(n) for n in packages}
 
 
 def engine_build() -> str:
+    """A hash of the engine's code and data."""
     return str(build_digest())
 
 
 def processor() -> str:
+    """The architecture, and the vector instructions that numpy uses on it."""
     vector_units = np.show_config(mode="dicts")["SIMD Extensions"].get("found", [])
     return " ".join([platform.machine(), *vector_units])
 

@@ -12,6 +12,7 @@ from royalegym.obs import VectorField
 from royalegym.protocol import HAND_SIZE, BattleState, in_the_air
 
 from royalelearn.layout import UNIT_COLUMNS, UNIT_GRID
+from royalelearn.rollout.env.internals import mask_entries, mask_spaces
 from royalelearn.tree import Array
 
 __all__ = ["UnitObsBuilder"]
@@ -62,7 +63,7 @@ class UnitObsBuilder(ObsBuilder):
                 "units": spaces.Box(-_LARGEST, _LARGEST, (MAX_UNITS, len(UNIT_COLUMNS)), np.int16),
                 "hand": spaces.Box(0, len(number), (HAND_SIZE + 1,), np.int16),
                 "vector": spaces.Box(-1, 2, (self.vec_size,), np.float32),
-                **self._mask_space_entries(),
+                **mask_spaces(self),
             }
         )
 
@@ -93,7 +94,7 @@ class UnitObsBuilder(ObsBuilder):
         return {}
 
     def build(self, state: BattleState, team: int, action_mask: Array) -> dict[str, Any]:
-        return self.view(state, team) | self._mask_entries(action_mask)
+        return self.view(state, team) | mask_entries(self, action_mask)
 
     def view(self, state: BattleState, team: int) -> dict[str, Array]:
         """The observation without its masks."""

@@ -1,4 +1,4 @@
-"""Choosing actions on the training process's card, so that no worker needs a CUDA context."""
+"""Choosing actions on the training process's GPU, so that no worker needs a CUDA context."""
 
 import threading
 from collections.abc import Sequence
@@ -17,11 +17,11 @@ __all__ = ["RemotePolicy"]
 type _Chosen = tuple[Array, Array, Array]
 
 _trainer = threading.local()
-"""At home, the policies of the table that this thread's worker is playing."""
+"""In the trainer, the policies of the table that this thread's worker is playing."""
 
 
 class RemotePolicy:
-    """A `Policy` that runs at home. A pass holds one table's rows, padded to all its seats."""
+    """A `Policy` in the trainer. A pass holds one table's rows, padded to all its seats."""
 
     def __init__(self, name: str, actor: Actor, layout: Layout, device: str, seats: int) -> None:
         self.name, self.seats = name, seats
@@ -37,7 +37,7 @@ class RemotePolicy:
 
 
 def _load(name: str, actor: Actor, layout: Layout, device: str) -> None:
-    from royalelearn.nets.torch_ops import TorchOps  # a worker that is served never loads torch
+    from royalelearn.nets.torch_ops import TorchOps  # its worker never loads torch
 
     vars(_trainer)[name] = Policy(actor, layout, TorchOps(device))
 

@@ -18,6 +18,8 @@ _UNPACKED_BYTES = 2**20
 
 
 class RowBuffer:
+    """The learning seats' choices at one table."""
+
     def __init__(self, plan: Plan) -> None:
         self.plan, self.count, self._packed_rows = plan, 0, 0
         self._waiting: list[Obs] = []

@@ -41,15 +41,17 @@ class EnvCode(NamedTuple):
 
 
 class Played(NamedTuple):
+    """One table's share of a batch."""
+
     rows: Rows
     episodes: list[Episode]
 
 
 @one_thread()
-def play_table(plan: Plan, code: EnvCode, card: str = "") -> Played:
+def play_table(plan: Plan, code: EnvCode, gpu: str = "") -> Played:
     """Play a plan of one table from first tick to last. The result depends on the plan alone.
 
-    Torch networks run on the device `card` of the training process, if one is named.
+    Torch networks run on the device `gpu` of the training process, if one is named.
     """
     (battles,) = plan.tables
     buffer = RowBuffer(plan)
@@ -57,11 +59,11 @@ def play_table(plan: Plan, code: EnvCode, card: str = "") -> Played:
     with ExitStack() as limits:
         policies: dict[str, _Chooser] = {}
         for name, actor in plan.actors.items():
-            if card and actor.net.kind != "lanes":
-                policies[name] = served = RemotePolicy(
-                    name, actor, plan.layout, card, 2 * len(battles)
+            if gpu and actor.net.kind != "lanes":
+                policies[name] = remote = RemotePolicy(
+                    name, actor, plan.layout, gpu, 2 * len(battles)
                 )
-                limits.callback(served.close)
+                limits.callback(remote.close)
             else:
                 policies[name] = policy = Policy(actor, plan.layout)
                 limits.enter_context(policy.ops.on_one_thread())

@@ -2,12 +2,10 @@
 
 import importlib
 import pickle
-import site
 import sys
-import sysconfig
 import threading
 from contextlib import ExitStack, suppress
-from functools import cache, lru_cache
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
@@ -15,39 +13,15 @@ import cloudpickle
 
 from royalelearn import advice, names
 from royalelearn.errors import Refusal
+from royalelearn.introspect import user_modules
 from royalelearn.tree import sha256
 
-__all__ = ["Parcel", "is_users", "user_modules"]
-
-_ON_EVERY_WORKER = "__main__", "__mp_main__", "royalelearn", "royalegym", "royalesim"
+__all__ = ["Parcel"]
 
 _lock = threading.Lock()
 _specs: dict[str, Any] = {}
 _reloads = {"here": 0, "followed": 0}
 """How many reloads of the user's modules this process has seen, and as a worker caught up with."""
-
-
-@cache
-def _installed() -> tuple[str, ...]:
-    return sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()
-
-
-def user_modules() -> dict[str, ModuleType]:
-    """The modules that this process has imported from outside its environment."""
-    return {name: module for name, module in sys.modules.copy().items() if _is_own(name, module)}
-
-
-def _is_own(name: str, module: Any) -> bool:
-    file = getattr(module, "__dict__", {}).get("__file__")
-    is_source = isinstance(file, str) and not file.startswith(_installed()) and file.endswith(".py")
-    return is_source and name.partition(".")[0] not in _ON_EVERY_WORKER
-
-
-def is_users(code: Any) -> bool:
-    """Whether a class or function is from the user's script, notebook or own modules."""
-    name = getattr(code, "__module__", None) or "__main__"
-    is_script = name in ("__main__", "__mp_main__") or name not in sys.modules
-    return is_script or _is_own(name, sys.modules[name])
 
 
 class Parcel:
@@ -58,7 +32,7 @@ class Parcel:
     """
 
     def __init__(self, value: Any, code_names: list[str]) -> None:
-        named = {name: names.resolve(name, Any) for name in code_names if names.module_of(name)}
+        named = {name: names.resolve(name, Any) for name in code_names if ":" in name}
         self.value, self._forms, self._error = value, [], ""
         if not (value or named):
             self.key, self._reloads, self._forms = "", 0, [pickle.dumps((value, named))]
@@ -80,7 +54,7 @@ class Parcel:
         """Refuse if this could not be sent to a worker."""
         if not self._forms:
             raise Refusal(
-                f"Your env or opponent cannot be sent to worker processes ({self._error}). Make "
+                f"Your code cannot be sent to worker processes ({self._error}). Make "
                 "that object inside the function or class that uses it, or train in this process "
                 f"with {advice.setting('rollout.executor', 'inline')}"
             )
@@ -108,7 +82,7 @@ def _arrive(key: str, reloads: int, forms: tuple[bytes, ...]) -> Parcel:
         importlib.invalidate_caches()
     parcel = Parcel(None, [])
     parcel.key, (parcel.value, named) = key, _unpickled(key, forms)
-    names.sent.update(named)
+    names.known.update(named)
     return parcel
 
 

@@ -1,5 +1,6 @@
 """A state under other settings, on its env as that is today."""
 
+from collections.abc import Callable, Mapping
 from math import isclose
 from typing import Any, NamedTuple
 
@@ -7,8 +8,8 @@ from msgspec.structs import replace
 
 from royalelearn import advice
 from royalelearn.batch import Episode
-from royalelearn.config import Config, Experiment
-from royalelearn.config.experiment import BotFile
+from royalelearn.config import Code, Config, Experiment, Runtime, keys, override
+from royalelearn.config.experiment import UNNAMED, BotFile
 from royalelearn.errors import Refusal, refuse_if
 from royalelearn.kernels import ladder
 from royalelearn.layout import Layout
@@ -17,15 +18,41 @@ from royalelearn.rollout.env import building, replay
 from royalelearn.run import create
 from royalelearn.state import OBJECTIVE, Scaler, Snapshot, State
 from royalelearn.storage import bots, identity
-from royalelearn.tree import FrozenMap
+from royalelearn.tree import FrozenMap, flatten
 
-__all__ = ["Amended", "amended", "refuse_drift"]
+__all__ = ["Amended", "amend", "amended", "refuse_drift"]
 
 
 class Amended(NamedTuple):
+    """A state under its new settings."""
+
     state: State
     moved: dict[str, list[Any]]
     """The old and new value of each field of the identity that differs."""
+
+
+def amend(
+    state: State,
+    changes: Mapping[str, Any],
+    *,
+    build_env: Callable[[], Any] | None = None,
+    allow_identity_drift: bool = False,
+) -> State:
+    """`state` under other settings, checked as a resume checks them.
+
+    The env may change if `changes` has an `env.` key, or `build_env` is given. Then the pool is
+    rated afresh. Any other move of the run's identity needs `allow_identity_drift`.
+    """
+    changes, runtime = keys.dotted(changes), Runtime(code=Code(build_env=build_env))
+    refuse_if(changes.keys() & flatten(Runtime()), "A state does not hold", "Give it to collect.")
+    if build_env or state.config.env.factory == UNNAMED:
+        create.refuse_env_keys(changes)
+    state, moved = amended(
+        state, override(Config(experiment=state.config, runtime=runtime), changes)
+    )
+    new_env = bool(build_env) or any(key.startswith("env.") for key in changes)
+    refuse_drift({} if allow_identity_drift else moved, new_env)
+    return state
 
 
 def amended(stored: State, config: Config, logged: list[Episode] | None = None) -> Amended:
@@ -52,8 +79,10 @@ def amended(stored: State, config: Config, logged: list[Episode] | None = None) 
     return Amended(state, moved)
 
 
-def refuse_drift(moved: dict[str, list[Any]]) -> None:
-    """Refuse if anything has moved."""
+def refuse_drift(moved: dict[str, list[Any]], new_env: bool = False) -> None:
+    """Refuse if anything has moved, or with `new_env`, anything but the env."""
+    allowed = ("env.", "actions.buttons") if new_env else ()
+    moved = {name: pair for name, pair in moved.items() if not name.startswith(allowed)}
     way_on = advice.option("--allow-identity-drift", "allow_identity_drift=True")
     refuse_if(
         identity.in_words(moved),

@@ -1,13 +1,14 @@
 """`init`: read the env and any saved bots that a config names, and make the first state."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
+from inspect import signature
 from typing import Any
 from warnings import warn
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import asdict, replace
 
-from royalelearn import names
+from royalelearn import introspect, names
 from royalelearn.batch import Actor
 from royalelearn.config import keys, sizing
 from royalelearn.config.experiment import UNNAMED, BotFile, EnvConfig, Experiment
@@ -17,12 +18,13 @@ from royalelearn.kernels import init as kernel
 from royalelearn.kernels.alarms import ALARMS
 from royalelearn.layout import Layout
 from royalelearn.nets.blas import one_thread
-from royalelearn.rollout.env import building, components, fingerprint, recipe
+from royalelearn.rollout.env import building, fingerprint, recipe
 from royalelearn.rollout.opponents import scripts
 from royalelearn.rollout.user_code import Parcel
 from royalelearn.run import devices
 from royalelearn.state import State
 from royalelearn.storage import bots, folders, formats, trust
+from royalelearn.storage.trust import Imports
 from royalelearn.tree import FrozenMap
 from royalelearn.tree.diff import diff
 
@@ -56,8 +58,7 @@ def settle(
         ),
         "Cannot use alarms.ignore",
     )
-    for name in filter(None, astuple(experiment.parts)):
-        names.resolve(name)
+    _refuse_wrong_arguments(experiment)
     build = partial(
         building.make_env, experiment.env, code.build_env, like, adds_buttons=adds_buttons
     )
@@ -80,22 +81,45 @@ def settle(
     return devices.fitted(experiment, layout, runtime), layout
 
 
+def _refuse_wrong_arguments(experiment: Experiment) -> None:
+    net, counts = (
+        experiment.net,
+        {"loss": 2, "advantage": 2, "update": 3, "matchmaker": 2, "rater": 4},
+    )
+    calls: dict[str, Any] = {
+        f"parts.{slot}": partial(names.part(named, print), *range(counts[slot]))
+        for slot, named in asdict(experiment.parts).items()
+        if named
+    }
+    if ":" in net.kind:
+        calls["net.kind"] = partial(names.resolve(net.kind, object), *range(3), **net.args)
+    for key, call in calls.items():
+        try:
+            signature(call.func).bind(*call.args, **call.keywords)
+        except TypeError as error:
+            raise Refusal(f"{key} cannot be called with its arguments: {error}") from None
+
+
 def _described(build: Callable[[], Any], is_users: bool) -> tuple[Any, Layout]:
     """An env and its layout. An attribute that differs between two builds is not part of it."""
     first = build()
-    parts, layout, env = components.describe(first), fingerprint.describe(first), build()
+    parts, layout, env = (
+        introspect.describe(building.parts_of(first)),
+        fingerprint.describe(first),
+        build(),
+    )
     for name in ("engine", "obs_builder", "action_parser") if is_users else ():
         if getattr(env, name) is getattr(first, name):
             raise Refusal(
                 f"Two envs from your function share one {name}, so their battles would mix. Make "
                 "it inside the function."
             )
-    lasting = parts.items() & components.describe(env).items()
+    lasting = parts.items() & introspect.describe(building.parts_of(env)).items()
     return env, replace(layout, components=FrozenMap(lasting))
 
 
 @one_thread()
-def init(config: Config | Experiment | None = None, imports: Collection[str] = ()) -> State:
+def init(config: Config | Experiment | None = None, imports: Imports = ()) -> State:
     """The state before any battle. `imports` names the modules that its saved bots may use."""
     config = Config(experiment=config) if isinstance(config, Experiment) else config or Config()
     if config.runtime.code.build_env and config.experiment.env.factory != UNNAMED:
@@ -109,7 +133,7 @@ def init(config: Config | Experiment | None = None, imports: Collection[str] = (
         found = stored_digest(file.path)
         if file.digest not in ("", found):
             raise Refusal(f"{file.path} has changed: its digest is {found}, not {file.digest}")
-        saved = bots.read_bot(file.path, [*imports, *trust.modules(experiment)])
+        saved = bots.read_bot(file.path, [*imports, *trust.own_code(experiment)])
         bots.refuse_other_layout(saved.layout, layout, f"{file.path} cannot play in this run")
         return replace(file, digest=found), replace(saved.actor, layout=saved.layout)
 
@@ -135,4 +159,5 @@ def refuse_env_keys(given: Iterable[str]) -> None:
 
 
 def stored_digest(path: str) -> str:
+    """The digest of the bot or checkpoint at `path`, once its files are verified."""
     return str(formats.verify(folders.locate(path))[0]["state_digest"])

@@ -24,7 +24,7 @@ def choose(runtime: Runtime) -> tuple[str, str | None]:
     try:
         if not torch.cuda.is_available():
             raise RuntimeError(
-                "torch finds no CUDA card" if torch.version.cuda else "torch is a CPU build"
+                "torch finds no CUDA GPU" if torch.version.cuda else "torch is a CPU build"
             )
         with exact_gpu:
             (torch.ones(2, 2, device=name) @ torch.ones(2, 2, device=name)).cpu()
@@ -40,7 +40,7 @@ def choose(runtime: Runtime) -> tuple[str, str | None]:
 
 
 def fitted(experiment: Experiment, layout: Layout, runtime: Runtime) -> Experiment:
-    """With an "auto" minibatch settled: the whole batch, or what the card has room for."""
+    """With an "auto" minibatch settled: the whole batch, or what the GPU has room for."""
     ppo = experiment.ppo
     if ppo.minibatch_size != "auto":
         return experiment
@@ -56,7 +56,7 @@ def fitted(experiment: Experiment, layout: Layout, runtime: Runtime) -> Experime
 
 
 def memory_share(device: str) -> float | None:
-    """How full the card is. A full one makes Windows spill into system memory, unannounced."""
+    """How full the GPU is. A full one makes Windows spill into system memory, unannounced."""
     if device == "cpu":
         return None
     import torch

@@ -1,6 +1,6 @@
 """A run's `config.json`, which people edit. An edit is a change of settings at the next resume."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from royalelearn import advice
 from royalelearn.config import Config, keys, reading, settings
 from royalelearn.errors import Refusal, refuse_if
 from royalelearn.storage import files, folders, formats, trust
+from royalelearn.storage.trust import Imports
 
 __all__ = ["NAME", "between", "on_disk", "pending", "write"]
 
@@ -32,7 +33,7 @@ def between(before: Mapping[str, Any], after: Mapping[str, Any] | None) -> dict[
     return {key: value for key, value in new.items() if key not in old or old[key] != value}
 
 
-def pending(run: Path, changes: Mapping[str, Any], imports: Collection[str]) -> dict[str, Any]:
+def pending(run: Path, changes: Mapping[str, Any], imports: Imports) -> dict[str, Any]:
     """How the file differs from the newest checkpoint, where a stored file may choose that."""
     saved: Any = {}
     for checkpoint in reversed(folders.checkpoints(run)):

@@ -23,6 +23,8 @@ __all__ = ["RunFolder"]
 
 
 class RunFolder(AbstractContextManager["RunFolder"]):
+    """Entering it takes the folder's lock."""
+
     def __init__(self, path: Path) -> None:
         self.path, self.housekeeping_failures = path, 0
         self._lock = FileLock(path / "lock", timeout=0)

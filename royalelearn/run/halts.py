@@ -19,6 +19,7 @@ __all__ = ["announce", "halt", "way_past"]
 
 
 def announce(run: Run, iteration: int, names: Iterable[str], metrics: Mapping[str, float]) -> None:
+    """Log and say each alarm that has tripped."""
     for name in names:
         alarm = ALARMS[name]
         watched = {k: v for k, v in metrics.items() if alarm.metric in ("", k) and alarm.is_bad(v)}

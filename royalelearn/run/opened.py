@@ -25,6 +25,8 @@ class Observer(Protocol):
 
 
 class Silent:
+    """An `Observer` that says nothing."""
+
     def say(self, text: str) -> None:
         pass
 
@@ -41,6 +43,8 @@ class Unsaved(NamedTuple):
 
 @dataclass
 class Run:
+    """What `start` and `resume` yield, and `loop.train` takes."""
+
     folder: RunFolder
     state: State
     """The last finished iteration, with any settings changed since."""

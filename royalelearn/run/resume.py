@@ -22,6 +22,7 @@ from royalelearn.state import State
 from royalelearn.storage import folders, formats, identity, logs, provenance, trust
 from royalelearn.storage.checkpoint import Manifest, Opened, open_checkpoint
 from royalelearn.storage.migrations import FORMAT, MIGRATIONS
+from royalelearn.storage.trust import Imports
 
 __all__ = ["Consent", "resume"]
 
@@ -29,7 +30,7 @@ __all__ = ["Consent", "resume"]
 class Consent(NamedTuple):
     """What the user allows that a stored file cannot."""
 
-    imports: Collection[str] = ()
+    imports: Imports = ()
     files: Collection[str] = ()
     """Paths named in the stored config that may be read, to see that they have not changed."""
     dirty: bool = False
@@ -71,10 +72,7 @@ def resume(
         _refuse_changed_files(stored, consent, observer)
         state, moved = amend.amended(stored, replace(config, runtime=runtime), logged)
         if not consent.drift:
-            allowed = ("env.", "actions.buttons") if consent.new_env else ()
-            amend.refuse_drift(
-                {name: moved[name] for name in moved if not name.startswith(allowed)}
-            )
+            amend.refuse_drift(moved, consent.new_env)
         device, origin = introduce(state, runtime, observer)
         origin = _carried_over(origin, manifest.origin, bool(moved), consent, observer)
 

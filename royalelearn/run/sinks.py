@@ -21,6 +21,8 @@ _X_AXIS = "run/cumulative_env_steps"
 
 
 class Sink(Protocol):
+    """What `Code(sinks=[...])` takes."""
+
     def write(self, row: logs.Row, batch: Batch) -> None:
         """Take one iteration's metrics row, and the batch that it describes."""
 
@@ -71,6 +73,8 @@ def _numbers(row: logs.Row) -> dict[str, float]:
 
 
 class TensorBoard:
+    """A `Sink` that writes events into the run folder."""
+
     def __init__(self, run: Run) -> None:
         with needs_extra("tensorboard"):
             from torch.utils.tensorboard import SummaryWriter
@@ -88,6 +92,8 @@ class TensorBoard:
 
 
 class WeightsAndBiases:
+    """A `Sink` that logs to one W&B run, across resumes."""
+
     def __init__(self, run: Run) -> None:
         with needs_extra("wandb"):
             import wandb

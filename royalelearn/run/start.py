@@ -1,6 +1,6 @@
 """Opening a new run."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from royalelearn.run.folder import RunFolder
 from royalelearn.run.opened import Observer, Run, Silent
 from royalelearn.state import State
 from royalelearn.storage import identity, provenance, trust
+from royalelearn.storage.trust import Imports
 
 __all__ = ["default_folder", "introduce", "refuse_held", "start"]
 
@@ -23,7 +24,7 @@ __all__ = ["default_folder", "introduce", "refuse_held", "start"]
 def start(
     config: Config,
     observer: Observer | None = None,
-    imports: Collection[str] = (),
+    imports: Imports = (),
     path: Where | None = None,
     state: State | None = None,
 ) -> Iterator[Run]:
@@ -40,10 +41,12 @@ def start(
 
 
 def default_folder(state: State, runtime: Runtime) -> Path:
+    """Where a run goes unless it is told otherwise."""
     return expanded(runtime.runs_dir) / f"{runtime.run_name}-{identity.run_id(state)}"
 
 
 def refuse_held(folder: RunFolder, state: State, runtime: Runtime) -> None:
+    """Refuse to start a run in a folder that has one."""
     if folder.holds_a_run:
         name = advice.option("--run-name NAME", "a new run_name or save_dir")
         command = commands.resume(folder.path, state, runtime, {})

@@ -16,6 +16,8 @@ _DRAFT = rf"([0-9]{{12}}|[0-9a-f]{{64}}){re.escape(files.PARTIAL)}"
 
 
 class Store(Protocol):
+    """What `Code(store=...)` takes."""
+
     def put(self, run: Path, name: str, contents: Mapping[str, bytes], keep: int) -> int:
         """Keep one checkpoint's files for good, and return how many deletes failed."""
 

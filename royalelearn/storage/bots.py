@@ -1,6 +1,6 @@
 """Bots on disk: in a checkpoint, as a snapshot, or exported."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from royalelearn.paths import Where, expanded
 from royalelearn.rollout.bot import Bot
 from royalelearn.state import SavedBot, State
 from royalelearn.storage import checkpoint, folders, formats, outputs, trust, validity
+from royalelearn.storage.trust import Imports
 from royalelearn.tree import FrozenMap, digest, sha256
 from royalelearn.tree.diff import diff
 
@@ -33,7 +34,10 @@ def bot_of(state: State, name: str = LIVE, actor: Actor | None = None) -> SavedB
     )
 
 
-def read_bot(where: Where, imports: Collection[str] = ()) -> SavedBot:
+def read_bot(where: Where | State, imports: Imports = ()) -> SavedBot:
+    """What `load_bot` makes its bot from."""
+    if isinstance(where, State):
+        return bot_of(where)
     folder = folders.locate(where)
     if formats.manifest(folder).get("kind") != "bot":
         return bot_of(checkpoint.load(folder, imports))
@@ -47,14 +51,14 @@ def read_bot(where: Where, imports: Collection[str] = ()) -> SavedBot:
 
 
 def load_bot(
-    folder: Where,
+    folder: Where | State,
     *,
     temperature: float = MATCH_TEMPERATURE,
     greedy: bool = False,
-    imports: Collection[str] = (),
+    imports: Imports = (),
     build_env: Callable[[], Any] | None = None,
 ) -> Bot:
-    """The bot of a run, a checkpoint, a snapshot or an export.
+    """The bot of a state, a run, a checkpoint, a snapshot or an export.
 
     At a `temperature` of 1 it explores as in training, and if `greedy` it draws no random number.
     `imports` names the modules that it may use, and `build_env` is for an env that came from a

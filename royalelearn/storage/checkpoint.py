@@ -1,6 +1,6 @@
 """A state as a folder, and back."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, get_args, get_origin
 from warnings import warn
@@ -20,6 +20,7 @@ from royalelearn.state import State
 from royalelearn.storage import folders, formats, identity, outputs, trust, validity
 from royalelearn.storage.migrations import FORMAT
 from royalelearn.storage.provenance import Origin
+from royalelearn.storage.trust import Imports
 
 __all__ = [
     "Manifest",
@@ -27,12 +28,15 @@ __all__ = [
     "contents",
     "load",
     "open_checkpoint",
+    "peek",
     "save",
     "typed",
 ]
 
 
 class Manifest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A checkpoint's `manifest.json`."""
+
     format_version: int
     kind: str
     run_id: str
@@ -48,6 +52,8 @@ class Manifest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Opened(NamedTuple):
+    """A checkpoint that has been read and checked."""
+
     state: State
     manifest: Manifest
     afresh: tuple[str, ...]
@@ -59,6 +65,7 @@ class Opened(NamedTuple):
 def contents(
     state: State, runtime: Runtime, origin: Origin, rotates: bool = False
 ) -> dict[str, bytes]:
+    """The files of a checkpoint, by name."""
     fields = {
         "run_id": identity.run_id(state),
         "identity": identity.identity(state),
@@ -82,7 +89,7 @@ def save(state: State, folder: Where) -> None:
     ours = msgspec.json.decode(stored[formats.MANIFEST])
 
     def follows(theirs: dict[str, Any]) -> bool:
-        same_run = all(theirs.get(name) == ours[name] for name in ("run_id", "config"))
+        same_run = theirs.get("run_id") == ours["run_id"]
         return same_run and theirs.get("iteration") in range(ours["iteration"] + 1)
 
     if aside := outputs.write_tree(expanded(folder), "checkpoint", stored, follows):
@@ -92,12 +99,26 @@ def save(state: State, folder: Where) -> None:
         )
 
 
-def load(folder: Where, imports: Collection[str] = ()) -> State:
+def load(folder: Where, imports: Imports = ()) -> State:
     """The state of a checkpoint, or of a run's newest. `imports` names the modules it may use."""
     return open_checkpoint(folders.locate(folder), imports).state
 
 
+def peek(folder: Where) -> State:
+    """A checkpoint's state to look at, not to train. None of the code that it names is loaded."""
+    folder = folders.locate(folder)
+    return typed(_read(folder)[1], State, folder / formats.TREE)
+
+
+def _read(folder: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    fields, plain = formats.read(folder)
+    if fields.get("kind") != "checkpoint":
+        raise Refusal(f"{folder} holds a bot, not a checkpoint. Open it with load_bot.")
+    return fields, plain
+
+
 def typed[T](plain: Any, kind: type[T], source: object) -> T:
+    """What was read from `source`, as a tree of type `kind`."""
     try:
         return tree.build(plain, kind)
     except msgspec.ValidationError as error:
@@ -106,10 +127,9 @@ def typed[T](plain: Any, kind: type[T], source: object) -> T:
         ) from None
 
 
-def open_checkpoint(folder: Path, imports: Collection[str], strict: bool = True) -> Opened:
-    fields, plain = formats.read(folder)
-    if fields.get("kind") != "checkpoint":
-        raise Refusal(f"{folder} holds a bot, not a checkpoint. Open it with load_bot.")
+def open_checkpoint(folder: Path, imports: Imports, strict: bool = True) -> Opened:
+    """Unless `strict`, a part of the tree that is missing starts afresh."""
+    fields, plain = _read(folder)
     manifest, source = typed(fields, Manifest, folder / formats.MANIFEST), folder / formats.TREE
     kinds = tree.field_types(State)
     refuse_if(

@@ -30,10 +30,12 @@ _RETRY_SECONDS = 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2
 
 
 def partial(path: Path) -> Path:
+    """The name that a file or folder has until it is whole."""
     return path.with_name(path.name + PARTIAL)
 
 
 def pretty(value: Any) -> bytes:
+    """JSON for people to read."""
     return json.dumps(value, indent=2).encode() + b"\n"
 
 

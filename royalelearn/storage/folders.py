@@ -103,6 +103,7 @@ def refuse_links(run: Path) -> None:
 
 
 def refuse_foreign(folder: Path) -> None:
+    """Refuse a folder of royalelearn 0.5."""
     if any((folder / name).exists() for name in _OF_0_5):
         raise Refusal(
             f"{folder} was written by royalelearn 0.5. Its networks and files are not this "

@@ -40,6 +40,7 @@ def contents(value: Any, kind: Kind, fields: Mapping[str, Any]) -> dict[str, byt
 
 
 def manifest(folder: Path) -> dict[str, Any]:
+    """A folder's manifest, checked against its own hash."""
     path = folder / MANIFEST
     try:
         data = files.read(path, 4 * 2**20).replace(b"\r\n", b"\n")  # git does that on Windows

@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec import structs
 
-from royalelearn.layout import HASHED
+from royalelearn.config.keys import plain
+from royalelearn.introspect import HASHED
 from royalelearn.state import State
 from royalelearn.tree import digest
 from royalelearn.tree.diff import diff
@@ -25,6 +26,7 @@ _ASPECTS = {
 
 
 def identity(state: State) -> dict[str, Any]:
+    """The fields that a resume compares."""
     layout, config = state.layout, state.config
     return {
         "engine": layout.engine,
@@ -32,7 +34,7 @@ def identity(state: State) -> dict[str, Any]:
         "observation": digest(layout.form["observations"])[:16],
         "actions": structs.asdict(layout.actions),
         **{f"env.{aspect}": hashed for aspect, hashed in layout.behaviour.items()},
-        "network": structs.asdict(config.net),
+        "network": plain(config.net),
         "frame_stack": config.obs.frame_stack,
         "master_seed": config.master_seed,
         "objective": state.objective,
@@ -40,7 +42,8 @@ def identity(state: State) -> dict[str, Any]:
 
 
 def run_id(state: State) -> str:
-    return digest(identity(state))[:16]
+    """Names a run's folder. Runs that differ in their identity or in any setting get other ids."""
+    return digest((identity(state), state.config))[:16]
 
 
 def context(state: State) -> str:

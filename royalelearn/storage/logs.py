@@ -42,10 +42,12 @@ _encoder = msgspec.json.Encoder(enc_hook=lambda v: v.tolist() if isinstance(v, A
 
 
 def lines(rows: Iterable[Any]) -> bytes:
+    """Rows as JSON lines."""
     return _encoder.encode_lines(rows)
 
 
 def append(path: Path, rows: Iterable[Any]) -> None:
+    """Add rows to a log."""
     if data := lines(rows):
         path.parent.mkdir(exist_ok=True)
         with path.open("ab") as file:
@@ -53,6 +55,7 @@ def append(path: Path, rows: Iterable[Any]) -> None:
 
 
 def iteration(row: Mapping[str, Any]) -> Any:
+    """The iteration that wrote a row."""
     return row.get("run/iteration", row.get("iteration"))
 
 

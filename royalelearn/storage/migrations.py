@@ -11,6 +11,8 @@ type _Tree = dict[str, Any]
 
 
 class Migration(NamedTuple):
+    """The way from one format to the next."""
+
     apply: Callable[[_Tree], None]
     """Edits the verified tree of a checkpoint or bot, as plain dicts and lists."""
     notes: tuple[str, ...]
@@ -36,8 +38,12 @@ def _from_1(tree: _Tree) -> None:
     for snapshot in ladder["pool"] + ([ladder["gate"]["candidate"]] if ladder["gate"] else []):
         actor = snapshot["actor"]
         actor["stacks_forced"] = config["ppo"]["forced_rows"] != "fold" and actor["frame_stack"] > 1
-    if tree["counters"]["iteration"] <= config["warm_start"]["frozen_iterations"]:
-        adam["frozen_steps"] = adam["steps"]
+    # Through a warm start's frozen iterations, only the critic's weights are stepped.
+    is_frozen = tree["counters"]["iteration"] <= config["warm_start"]["frozen_iterations"]
+    adam["steps"] = {
+        name: 0 if is_frozen and not name.startswith("critic") else adam["steps"]
+        for name in adam["mean"]
+    }
     tree["upcoming"] = None
 
 

@@ -10,7 +10,10 @@ from royalelearn.config.experiment import BotFile
 from royalelearn.errors import refuse_if
 from royalelearn.tree import children, flatten
 
-__all__ = ["confined", "modules", "outward", "refuse_unnamed"]
+type Imports = Collection[Any]
+"""What stored files may use: modules by name, and functions or classes of the user's."""
+
+__all__ = ["Imports", "confined", "modules", "outward", "own_code", "refuse_unnamed"]
 
 _HARMLESS = (
     *("run_name", "timestep_limit", "device", "vram_fraction", "rollout.hang_seconds"),
@@ -41,9 +44,27 @@ def modules(stored: Any) -> list[str]:
     return sorted(set(_code_names(stored).values()))
 
 
-def refuse_unnamed(stored: Any, imports: Collection[str], source: object) -> None:
-    """Refuse a tree that names code from any module but `imports`."""
-    allowed = [imports] if isinstance(imports, str) else imports
+def own_code(config: Any) -> list[Any]:
+    """The `Imports` that a config of the user's own vouches for."""
+    return [*modules(config), *(names.known[n] for n in _given(config) if n in names.known)]
+
+
+def _given(stored: Any) -> list[str]:
+    return [text for text in _texts(stored) if text.startswith(names.GIVEN)]
+
+
+def refuse_unnamed(stored: Any, imports: Imports, source: object) -> None:
+    """Refuse a tree that names code from any module but `imports`.
+
+    An object among `imports` stands for any earlier form of itself that the tree names.
+    """
+    imports = [imports] if isinstance(imports, str) else imports
+    named = {each if isinstance(each, str) else names.name_of(each): each for each in imports}
+    for name, code in named.items():
+        for old in _given(stored) if name.startswith(names.GIVEN) else ():
+            if old.rpartition("_")[0] == name.rpartition("_")[0]:
+                names.known.setdefault(old, code)
+    allowed = {name.partition(":")[0] for name in named if not name.startswith(names.GIVEN)}
     unnamed = {
         name: module for name, module in _code_names(stored).items() if module not in allowed
     }

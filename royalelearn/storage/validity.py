@@ -36,6 +36,8 @@ def learner_problems(learner: LearnerState, actor: Actor, layout: Layout) -> Ite
     """The same for the weights and moments of a learner whose network is that of `actor`."""
     shapes, adam = _shapes(actor, layout), learner.adam
     held = {"weights": learner.weights, "adam.mean": adam.mean, "adam.square": adam.square}
+    if adam.steps.keys() != shapes.keys():
+        yield "learner.adam.steps must have a count for each weight"
     for part, arrays in held.items():
         yield from (f"learner.{part}.{problem}" for problem in misfits(arrays, shapes))
         for name, array in arrays.items():

@@ -46,6 +46,8 @@ class Costs(NamedTuple):
 
 
 class Prediction(NamedTuple):
+    """The speed on more cores, and what would limit it."""
+
     cores: int
     env_steps_per_second: float
     limit: str

@@ -32,6 +32,7 @@ _ROW_COPIES = 4
 
 
 def own_folder(runs_dir: str, name: str) -> Path:
+    """A new folder name, with the time in it."""
     folder = expanded(runs_dir) / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     if folder.exists():
         time.sleep(1)

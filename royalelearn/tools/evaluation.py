@@ -1,7 +1,7 @@
 """Games outside a run: `eval`, `play` and playing a gate again. None of it writes to a run."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import ceil
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +24,7 @@ from royalelearn.rollout.env import building, fingerprint
 from royalelearn.rollout.env.recipe import for_playing
 from royalelearn.state import Gate, GateResult, Pair, SavedBot, Snapshot, State
 from royalelearn.storage import bots, checkpoint, folders, logs, trust
+from royalelearn.storage.trust import Imports
 from royalelearn.tools import past
 from royalelearn.tree import FrozenMap, with_value
 
@@ -72,9 +73,7 @@ def player(text: str) -> str:
     return text
 
 
-def match(
-    players: Sequence[str], changes: Mapping[str, Any], imports: Collection[str] = ()
-) -> Match:
+def match(players: Sequence[str], changes: Mapping[str, Any], imports: Imports = ()) -> Match:
     """Each player is a folder or `scripted:NAME`. The env is the first bot's, with `changes`."""
     refuse_if(
         (
@@ -102,12 +101,12 @@ def _match(saved: Mapping[str, SavedBot], config: Config, adds_buttons: bool = T
     return Match(config, layout, actors)
 
 
-def _config_at(run: Path, state: State, iteration: int, imports: Collection[str]) -> Config:
+def _config_at(run: Path, state: State, iteration: int, imports: Imports) -> Config:
     config = past.config_at(run, state, iteration, imports)
     return with_value(config, "experiment.env", for_playing(config.experiment.env))
 
 
-def recorded(run: Path, ordinal: int, imports: Collection[str]) -> tuple[Match, Episode]:
+def recorded(run: Path, ordinal: int, imports: Imports) -> tuple[Match, Episode]:
     """One battle from a run's log, and the env that it was played in."""
     state, source = checkpoint.load(run, imports), run / logs.EPISODES
     if (row := logs.battle(source, ordinal)) is None:
@@ -153,7 +152,7 @@ def evaluate(
 
 
 def replay_gate(
-    run: Path, candidate: str, changes: Mapping[str, Any], imports: Collection[str]
+    run: Path, candidate: str, changes: Mapping[str, Any], imports: Imports
 ) -> tuple[GateResult, GateResult | None]:
     """A gate's recorded decision, and the one that its games lead to when played again."""
     state = checkpoint.load(run, imports)
@@ -192,4 +191,4 @@ def replay_gate(
     actor = saved[written.candidate].actor
     snapshot = Snapshot(name=written.candidate, env_steps=0, digest=written.digest, actor=actor)
     again = Gate(candidate=snapshot, terms=written.terms, pairs=pairs)
-    return written, gate.decision(again, written.iteration)
+    return written, gate.result(again, written.iteration)

@@ -1,12 +1,12 @@
 """The settings that a run had at an earlier iteration, from its record of changes."""
 
-from collections.abc import Collection
 from pathlib import Path
 
 from royalelearn.config import Config, keys
 from royalelearn.errors import Refusal
 from royalelearn.state import State
 from royalelearn.storage import logs, trust
+from royalelearn.storage.trust import Imports
 
 __all__ = ["config_at"]
 
@@ -14,7 +14,7 @@ _OF_PLAY = "env.", "rollout.max_decisions"
 _IN_THE_ENVS_CODE = [f"identity.env.{aspect}" for aspect in ("start", "masks", "boards", "ends")]
 
 
-def config_at(run: Path, state: State, iteration: int, imports: Collection[str]) -> Config:
+def config_at(run: Path, state: State, iteration: int, imports: Imports) -> Config:
     """The env and `max_decisions` of the battles of `iteration`. `state` is any of the run's."""
     source, values = run / logs.CHANGES, keys.settings(Config(experiment=state.config))
     for _, row in logs.backwards(source):

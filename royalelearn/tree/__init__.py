@@ -16,6 +16,7 @@ from msgspec import Struct, structs
 
 from royalelearn.errors import Refusal, nearest
 from royalelearn.tree import display
+from royalelearn.tree.display import children
 
 __all__ = [
     "Array",
@@ -114,19 +115,6 @@ def _is_backed_by_bytes(array: Array) -> bool:
     return isinstance(owner, bytes) and not array.flags.writeable and array.flags.c_contiguous
 
 
-def children(tree: Any) -> dict[str, Any] | None:
-    """The branches by name, or None for a leaf."""
-    if isinstance(tree, Struct):
-        config = tree.__struct_config__
-        tag = {config.tag_field: config.tag} if config.tag_field else {}
-        return tag | structs.asdict(tree)
-    if isinstance(tree, Mapping):
-        return dict(tree)
-    if isinstance(tree, tuple | list):
-        return {str(index): item for index, item in enumerate(tree)}
-    return None
-
-
 def flatten(tree: Any, prefix: str = "") -> dict[str, Any]:
     """Every leaf by its dotted path."""
     if (branches := children(tree)) is None:
@@ -139,6 +127,7 @@ def flatten(tree: Any, prefix: str = "") -> dict[str, Any]:
 
 
 def sha256(data: bytes | Array) -> str:
+    """In hexadecimal."""
     return hashlib.sha256(data if isinstance(data, bytes) else data.tobytes()).hexdigest()
 
 

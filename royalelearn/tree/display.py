@@ -7,26 +7,31 @@ from typing import Any
 import numpy as np
 from msgspec import Struct, structs
 
-__all__ = ["html", "text"]
+__all__ = ["children", "html", "text"]
 
 _SHOWN = 50
 
 
-def _branches(value: Any) -> dict[Any, Any] | None:
-    if isinstance(value, Struct):
-        return structs.asdict(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    return dict(enumerate(value)) if isinstance(value, tuple | list) else None
+def children(tree: Any) -> dict[str, Any] | None:
+    """The branches by name, or None for a leaf."""
+    if isinstance(tree, Struct):
+        config = tree.__struct_config__
+        tag = {config.tag_field: config.tag} if config.tag_field else {}
+        return tag | structs.asdict(tree)
+    if isinstance(tree, Mapping):
+        return dict(tree)
+    if isinstance(tree, tuple | list):
+        return {str(index): item for index, item in enumerate(tree)}
+    return None
 
 
 def _brief(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return f"{value.dtype}{list(value.shape)}"
-    if (branches := _branches(value)) is None:
+    if (branches := children(value)) is None:
         shown = f"{value:.6g}" if isinstance(value, float) else repr(value)
         return shown if len(shown) <= 70 else f"{shown[:67]}..."
-    if len(branches) <= 8 and all(_branches(item) is None for item in branches.values()):
+    if len(branches) <= 8 and all(children(item) is None for item in branches.values()):
         shown = text(value)
         if len(shown) <= 100:
             return shown
@@ -35,7 +40,7 @@ def _brief(value: Any) -> str:
 
 def text(value: Any) -> str:
     """One level of a tree; deeper ones are summed up."""
-    if (branches := _branches(value)) is None:
+    if (branches := children(value)) is None:
         return _brief(value)
     if isinstance(value, Struct):
         fields = ", ".join(f"{name}={_brief(item)}" for name, item in branches.items())
@@ -50,7 +55,7 @@ def text(value: Any) -> str:
 def html(value: Any, label: str = "") -> str:
     """The whole tree as nested `<details>`, open at the top."""
     title = f"<b>{escape(label)}</b> <code>{escape(_brief(value))}</code>"
-    if not (branches := _branches(value)):
+    if not (branches := children(value)):
         return f"<div>{title}</div>"
     inner = [html(item, str(name)) for name, item in list(branches.items())[:_SHOWN]]
     if len(branches) > _SHOWN:

@@ -7,9 +7,9 @@ from functools import cache
 from typing import Any
 
 from royalegym.protocol import CardInfo
-from royalegym.rust_engine import embedded_card_table, engine_cards_json_path
 
 from royalelearn.errors import nearest, refuse_if
+from royalelearn.rollout.env.internals import card_table
 
 __all__ = ["engine_names", "form_problems"]
 
@@ -31,8 +31,7 @@ _MOST_BUTTONS = 3
 
 @cache
 def _table() -> dict[str, Any]:
-    text = embedded_card_table() or engine_cards_json_path()[0].read_text(encoding="utf-8")
-    table = json.loads(text)
+    table = json.loads(card_table())
     return {
         "shown": {card["name"]: card["display_name"] for card in table["cards"]},
         "heroes": [hero["form_of"] for hero in table["hero_forms"]],

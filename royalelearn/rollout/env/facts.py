@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from royalegym.protocol import CardInfo, Placement, card_is_spell
-from royalegym.rust_engine import embedded_card_table, engine_cards_json_path
 
 from royalelearn.layout import CARD_FACTS
+from royalelearn.rollout.env.internals import card_table
 from royalelearn.tree import Array
 
 __all__ = [
@@ -200,8 +200,7 @@ class _Table(NamedTuple):
 @cache
 def _table() -> _Table:
     """Without the fields that are null, false or zero, so that a field applies if it is there."""
-    text = embedded_card_table() or engine_cards_json_path()[0].read_text(encoding="utf-8")
-    whole = json.loads(text, object_pairs_hook=lambda pairs: {k: v for k, v in pairs if v})
+    whole = json.loads(card_table(), object_pairs_hook=lambda pairs: {k: v for k, v in pairs if v})
     parts = "units", "projectiles", "area_effect_objects", "rarities"
     table = _Table({}, *[whole[part] for part in parts])
     for form in whole["cards"] + whole.get("evolutions", []) + whole.get("hero_forms", []):

@@ -7,13 +7,15 @@ from typing import Any
 import msgspec
 import numpy as np
 from gymnasium import spaces
-from royalegym import ClashParallelEnv, EntityListObsBuilder, SpatialObsBuilder
+from royalegym import ClashParallelEnv, EntityListObsBuilder, SpatialObsBuilder, TileActionParser
 from royalegym.action import GridActionParser
-from royalegym.env import engine_build_digest
 
+from royalelearn import advice
 from royalelearn.errors import Refusal, refuse_if
 from royalelearn.layout import MASK, Actions, Layout
 from royalelearn.rollout.env.facts import fact_table
+from royalelearn.rollout.env.internals import engine_build_digest
+from royalelearn.rollout.env.masks import CachedTileParser
 from royalelearn.rollout.env.wrapper import BattleEnv, can_skip
 from royalelearn.rollout.observation import UnitObsBuilder
 from royalelearn.tree import Array, FrozenMap, sha256
@@ -55,6 +57,7 @@ def _trace(battle_env: BattleEnv) -> Iterator[tuple[str, bytes]]:
             actions.append(int(rng.choice(legal)) if len(legal) > 1 and rng.random() < 0.3 else 0)
             # Few enough that most builds are skipped, and that memories are put to the test.
             if actions[-1]:
+                _check_mask(battle_env, seat)
                 obs = battle_env.observation(seat)
                 yield "observations", b"".join(obs[key].tobytes() for key in sorted(obs))
         rewards, terminated, truncated = battle_env.step(*actions)
@@ -63,6 +66,15 @@ def _trace(battle_env: BattleEnv) -> Iterator[tuple[str, bytes]]:
         yield "rewards", np.array(list(rewards.values()), np.float32).tobytes()
         if terminated or truncated:
             return
+
+
+def _check_mask(battle_env: BattleEnv, seat: int) -> None:
+    parser, state = battle_env.env.action_parser, battle_env.env.battle_state
+    if type(parser) is CachedTileParser and not battle_env.skips:
+        stock = TileActionParser.action_mask(parser, state, seat)
+        if not np.array_equal(stock, battle_env.mask(seat)):
+            way_on = advice.setting("env.action_parser", "TileActionParser")
+            raise Refusal(f"Our cached masks are not this royalegym's. Use its own, with {way_on}")
 
 
 def _fingerprints(battle_env: BattleEnv) -> list[tuple[str, bytes]]:

@@ -8,7 +8,6 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 from royalegym import Engine, TileActionParser
-from royalegym.env import component_config
 from royalegym.protocol import (
     EMPTY_CARD,
     BattleState,
@@ -18,6 +17,7 @@ from royalegym.protocol import (
     ability_row,
 )
 
+from royalelearn.rollout.env.internals import component_config, plays_closed
 from royalelearn.tree import Array, sha256
 
 __all__ = ["CachedTileParser"]
@@ -61,11 +61,8 @@ class CachedTileParser(TileActionParser):
         self._only_wait = np.frombuffer(b"\1".ljust(self.n_actions, b"\0"), np.int8)
 
     def action_mask(self, state: BattleState, team: int) -> Array:
-        player, rules = state.players[team], self.oracle.rules
-        closed = (
-            state.game_over or state.tick < rules.deploy_lockout_ticks or rules.plays_stopped(state)
-        )
-        if closed or player.pending or not player.hand_costs or self.ui_buttons:
+        player = state.players[team]
+        if plays_closed(self, state) or player.pending or not player.hand_costs or self.ui_buttons:
             return super().action_mask(state, team)
         elixir = player.elixir_milli // 1000
         hand = [

@@ -14,9 +14,9 @@ from royalegym.protocol import BattleState, CardInfo, EntityState, SpellMotion
 
 from royalelearn.rollout.env.facts import deployed, facts, forms, left_behind, spawned, unit_facts
 
-__all__ = ["Prices", "unit_types"]
+__all__ = ["USUAL_RATE", "Prices", "unit_types"]
 
-_USUAL_RATE = 1 / 550
+USUAL_RATE = 1 / 550
 """Elixir for each hitpoint of a unit that no card buys, such as one that an ability calls."""
 
 
@@ -98,7 +98,7 @@ def _price(name: str, bought: dict[str, _Price], usual: _Price) -> _Price:
 
 def _unbought(name: str) -> _Price:
     """Flags and decoys do no harm, and are worth nothing however many hitpoints they have."""
-    return _Price(_USUAL_RATE if unit_facts(name).damage else 0.0)
+    return _Price(USUAL_RATE if unit_facts(name).damage else 0.0)
 
 
 def _bought(card: CardInfo) -> dict[str, _Price]:

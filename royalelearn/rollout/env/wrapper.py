@@ -15,11 +15,11 @@ from royalegym import (
     SpatialObsBuilder,
     Winner,
 )
-from royalegym.env import tower_hp_frac
 from royalegym.protocol import BattleState, DeployResult
 
 from royalelearn.layout import MASK, Obs
 from royalelearn.rollout.env.building import parts_of
+from royalelearn.rollout.env.internals import remember, tower_hp_frac
 from royalelearn.rollout.observation import UnitObsBuilder
 from royalelearn.tree import Array
 
@@ -32,13 +32,6 @@ def can_skip(builder: Any) -> bool:
     """Whether all that this builder remembers is known to us. A subclass may remember more."""
     known = type(builder) in (UnitObsBuilder, SpatialObsBuilder, EntityListObsBuilder)
     return known and getattr(builder, "spell_aim_after_ticks", None) is None
-
-
-def remember(builder: Any, state: BattleState, team: int) -> None:
-    """Move the memory of a stock builder on, as a build would."""
-    builder.memory[team].observe(state, team, builder.presses, builder.runs)
-    if builder.card_status:
-        builder.enemy_forms[team].see(state, team, builder.memory[team])
 
 
 class _Deferred:
@@ -97,6 +90,8 @@ class _PaidAtEnding:
 
 
 class BattleEnv:
+    """Drives a `ClashParallelEnv` by seat numbers."""
+
     def __init__(self, env: ClashParallelEnv, skips_builds: bool) -> None:
         self.env, self.builder, self.parts = env, env.obs_builder, parts_of(env)
         if type(env.termination) not in (GameOverCondition, _Ending):

@@ -7,6 +7,8 @@ __all__ = ["Executor", "Inline"]
 
 
 class Executor(Protocol):
+    """What `Code(executor=...)` takes."""
+
     failures: int
     """How often workers have been lost."""
 

@@ -26,6 +26,8 @@ class Lost(Exception):
 
 
 class Worker(Protocol):
+    """One place where a function can be called."""
+
     def call(self, function: Callable[[Any], Any], item: Any) -> tuple[Any, BaseException | None]:
         """`outcome(function, item)`, worked out there. Raises `Lost`."""
 
@@ -58,7 +60,7 @@ class _Job:
 class WorkerPool:
     """Workers that stay warm, each tended by a thread here. Work lost with one is done again.
 
-    `room` says how many there may be just now. No more are hired than one `map` has had items.
+    `room` says how many there may be just now. No more are started than one `map` has had items.
     """
 
     def __init__(

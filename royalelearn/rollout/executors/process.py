@@ -30,6 +30,8 @@ _trainer: list[Any] = []
 
 
 class ProcessWorker:
+    """A `Worker` that is a child process."""
+
     def __init__(self) -> None:
         context = get_context("loky")  # unlike spawn, it does not run the user's script again
         self._pipe, theirs = context.Pipe()
@@ -80,6 +82,7 @@ def call_in_trainer[R](request: partial[R]) -> R:
 
 
 def tune_gc() -> None:
+    """Collect garbage seldom."""
     gc.set_threshold(50_000)  # every env step makes hundreds of objects, and no cycle
 
 

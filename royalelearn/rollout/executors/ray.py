@@ -7,20 +7,20 @@ import signal
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from typing import Any
-from unittest.mock import patch
 
 import cloudpickle
 import ray
 from msgspec.structs import replace
+from ray._private import node, ray_constants
 from ray.exceptions import RayError, RayTaskError
 
 from royalelearn.batch import Actor, Plan
 from royalelearn.errors import Refusal, refuse_if
+from royalelearn.introspect import user_modules
 from royalelearn.rollout import machine
-from royalelearn.rollout.executors import sources
 from royalelearn.rollout.executors.pool import Lost, WorkerPool, outcome
 from royalelearn.rollout.executors.process import ONE_THREAD, tune_gc
 from royalelearn.tree import FrozenMap
@@ -37,11 +37,17 @@ def private() -> Iterator[None]:
     variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
     # With the dashboard and usage reports off, Ray still starts their process, and that asks the
     # metadata servers of three clouds where it is. No setting stops it, so it is not started.
-    with (
-        patch.dict(os.environ, variables | ONE_THREAD),
-        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-        patch("ray._private.node.Node.start_api_server"),
-    ):
+    changes = [
+        (ray_constants, "ENABLE_RAY_CLUSTER", False),
+        (node.Node, "start_api_server", lambda *_, **__: None),
+    ]
+    with ExitStack() as undo:
+        for owner, name, value in changes:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        undo.callback(os.environ.update, dict(os.environ))
+        undo.callback(os.environ.clear)
+        os.environ.update(variables | ONE_THREAD)
         yield
 
 
@@ -62,7 +68,10 @@ def _join(address: str, cpus: int) -> None:
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         if address:
-            ray.init(address, logging_level=logging.ERROR)
+            # Code travels by value with each table. Ray uploads files for what that cannot carry.
+            own = [module for name, module in user_modules().items() if "." not in name]
+            uploads = {"py_modules": own} if own else None
+            ray.init(address, runtime_env=uploads, logging_level=logging.ERROR)
         else:
             with private():
                 ray.init("local", num_cpus=cpus, logging_level=logging.ERROR, **PRIVATE_NODE)
@@ -75,12 +84,12 @@ def _join(address: str, cpus: int) -> None:
 
 
 class _Store:
-    """Puts a set of weights, or of source files, into Ray's object store once."""
+    """Puts a set of weights into Ray's object store once."""
 
     def __init__(self) -> None:
         self._lock, self._put = threading.Lock(), lru_cache(maxsize=32)(ray.put)
 
-    def __call__(self, value: Actor | bytes) -> Any:
+    def __call__(self, value: Actor) -> Any:
         with self._lock:
             return self._put(value)
 
@@ -99,10 +108,8 @@ class _Player:
         name = f"{socket.gethostname()} ({ray.get_runtime_context().get_node_id()[:8]})"
         return name, *_introduction()
 
-    def call(self, message: bytes, archive: bytes | None, /, **actors: Actor) -> Any:
+    def call(self, message: bytes, /, **actors: Actor) -> Any:
         def run_job(_: None) -> Any:
-            if archive:
-                sources.install(archive)
             function, item = pickle.loads(message)
             return function(replace(item, actors=FrozenMap(actors)) if actors else item)
 
@@ -130,13 +137,12 @@ class _RayWorker:
         return f"The node {name} gives other bits than this processor, so a rerun may differ."
 
     def call(self, function: Callable[[Any], Any], item: Any) -> Any:
-        archive, actors = None, {}
+        actors = {}
         if isinstance(item, Plan):
-            archive = self._stored(sources.archive())
             actors = {name: self._stored(actor) for name, actor in item.actors.items()}
             item = replace(item, actors=FrozenMap())
         message = cloudpickle.dumps((function, item))
-        return _fetch(self._actor.call.remote(message, archive, **actors))
+        return _fetch(self._actor.call.remote(message, **actors))
 
     def kill(self) -> None:
         if ray.is_initialized():

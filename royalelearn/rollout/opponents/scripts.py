@@ -13,7 +13,8 @@ from royalelearn.config.experiment import SCRIPTS
 from royalelearn.errors import Refusal
 from royalelearn.layout import MASK
 from royalelearn.rollout.env.wrapper import BattleEnv
-from royalelearn.rollout.opponents.tactician import Tactician
+from royalelearn.rollout.opponents.boards import StateReader
+from royalelearn.rollout.opponents.tactician import Temperament
 
 __all__ = ["Script", "refuse_unless_repeatable", "seat_script"]
 
@@ -29,11 +30,17 @@ def seat_script(
     objects: Mapping[str, Any],
 ) -> Script:
     """Ours and royalegym's sit out forced decisions. A user's sees every observation."""
+    env, shape = battle_env.env, battle_env.env.action_parser.mask_plane_shape()
     if name == "tactician":
-        tactician = Tactician(battle_env.env, seat, rng)
-        return lambda has_choice: tactician.act(battle_env.mask(seat)) if has_choice else 0
+        if shape is None:  # it can place a card only on a grid
+            return lambda _: 0
+        player, reader = Temperament(shape, rng), StateReader(env)
+
+        def from_board() -> int:
+            return player.act(reader.read(env.battle_state, seat), battle_env.mask(seat))
+
+        return lambda has_choice: from_board() if has_choice else 0
     if shipped := dict(royalegym.ladder()).get(name):
-        shape = battle_env.env.action_parser.mask_plane_shape()
 
         def from_mask() -> int:
             mask = battle_env.mask(seat)

@@ -2,107 +2,88 @@
 
 In order, it finishes a tower with a spell, casts one that pays for itself, uses an ability in a
 fight, answers what is coming at it, backs up a push, and starts one when its bar is nearly full.
-This module reads the board and taps. The rules are in `tactics`.
+`boards` reads the board, `tactics` has the rules, and this module turns a move into an action.
 """
 
-import numpy as np
-from royalegym import ClashParallelEnv
-from royalegym.protocol import (
-    HAND_SIZE,
-    STATUS_UNDERGROUND,
-    BattleState,
-    EntityState,
-    Placement,
-    ability_row,
-    status_of,
-    to_own,
-)
+from collections.abc import Callable
+from functools import cached_property
 
-from royalelearn.rollout.env.facts import Facts, facts, unit_facts
-from royalelearn.rollout.env.prices import Prices, unit_types
-from royalelearn.rollout.opponents.tactics import LANES, Board, Button, Press, Tower, Unit, moves
+import numpy as np
+import royalegym
+
+from royalelearn.config.experiment import EnvConfig
+from royalelearn.errors import Refusal
+from royalelearn.layout import Actions, Obs
+from royalelearn.nets.scene import WIDTH
+from royalelearn.rollout.env.building import make_env
+from royalelearn.rollout.opponents.boards import ObservationReader
+from royalelearn.rollout.opponents.tactics import LANES, Board, Press, moves
 from royalelearn.tree import Array
 
-__all__ = ["Tactician"]
+__all__ = ["Tactician", "Temperament"]
 
 
-class Tactician:
-    """Plays one seat of one battle, from what that seat can see."""
+class Temperament:
+    """The tactician in one seat of one battle. It varies, so that no one game can be memorised."""
 
-    def __init__(self, env: ClashParallelEnv, seat: int, rng: np.random.Generator) -> None:
-        self.env, self.seat = env, seat
-        self.cards, self.arena = env.engine.cards(), env.engine.arena()
-        self.shape = env.action_parser.mask_plane_shape()
-        # A temperament for each battle, so that a learner cannot memorise one game.
-        self.full, self.favourite_lane = rng.uniform(8.0, 9.8), int(rng.integers(2))
-        self.prices, self.unit_types = Prices(env.engine), unit_types(env.engine)
-        self.held = [0] * HAND_SIZE
+    def __init__(self, shape: tuple[int, ...], rng: np.random.Generator) -> None:
+        self.actions = Actions(slots=shape[0], height=shape[1], width=shape[2])
+        self.full, self.favourite = rng.uniform(8.0, 9.8), LANES[rng.integers(2)]
+        self.held = [0] * self.actions.slots
 
-    def act(self, mask: Array) -> int:
+    def act(self, board: Board, mask: Array) -> int:
         """A legal action, which is 0 to wait."""
-        if self.shape is None:
-            return 0
-        slots, height, width = self.shape
-        first_button = 1 + slots * height * width
-        planes = mask[1:first_button].reshape(slots, -1)
-        board = self._read(self.env.battle_state, planes.any(1), mask[first_button:])
+        actions = self.actions
+        planes = mask[1 : actions.first_button].reshape(actions.slots, -1)
+        pressable = np.flatnonzero(mask[actions.first_button :])
+        board = board._replace(
+            towers=sorted(board.towers, key=lambda t: (t.hp, abs(t.x - self.favourite))),
+            hand={slot: board.hand[slot] for slot in np.flatnonzero(planes.any(1)).tolist()},
+            buttons=[button for button in board.buttons if button.number in pressable],
+            held=self.held,
+        )
         if (move := next(moves(board, self.full), None)) is None:
             return 0
         if isinstance(move, Press):
-            return first_button + move.number
+            return actions.first_button + move.number
         self.held = [0 if slot == move.slot else n + 1 for slot, n in enumerate(self.held)]
         (cells,) = np.nonzero(planes[move.slot])
-        tile = self.arena.tiles_x / width
-        x, y = (cells % width + 0.5) * tile, (cells // width + 0.5) * tile
-        nearest = cells[np.hypot(x - move.x, y - move.y).argmin()]
-        return int(1 + move.slot * height * width + nearest)
+        y, x = (np.array(divmod(cells, actions.width)) + 0.5) * WIDTH / actions.width
+        return int(actions.encode(move.slot, cells[np.hypot(x - move.x, y - move.y).argmin()]))
 
-    def _read(self, state: BattleState, playable: Array, pressable: Array) -> Board:
-        player, tile = state.players[self.seat], self.arena.subtile
-        own: list[Unit] = []
-        enemy: list[Unit] = []
-        towers = []
-        sturdiest: dict[int, Unit] = {}  # of each card's own units
-        for e in state.entities:
-            x, y = to_own(self.arena, self.seat, e.x, e.y)
-            if e.card_id < 0:
-                if e.team != self.seat:
-                    towers.append(Tower(x / tile, y / tile, e.hp))
-            elif e.hp > 0 and not (status_of(e) or 0) & STATUS_UNDERGROUND:
-                unit = self._unit(e, x / tile, y / tile)
-                (own if e.team == self.seat else enemy).append(unit)
-                if e.team == self.seat and unit.hp >= sturdiest.get(e.card_id, unit).hp:
-                    sturdiest[e.card_id] = unit
-        favourite = LANES[self.favourite_lane]
-        towers.sort(key=lambda tower: (tower.hp, abs(tower.x - favourite)))
-        buttons = [
-            Button(number, sturdiest[card])
-            for number, row in enumerate(player.abilities[: len(pressable)])
-            if pressable[number] and (card := ability_row(row).card_id) in sturdiest
-        ]
-        spells = [facts(self.cards[s.card_id]) for s in state.spells if s.team == self.seat]
-        return Board(
-            own=own,
-            enemy=enemy,
-            towers=towers,
-            hand={slot: self._card(state, slot) for slot in np.flatnonzero(playable).tolist()},
-            held=self.held,
-            buttons=buttons,
-            elixir=player.elixir_milli / 1000,
-            casting=any(spell.blast for spell in spells),
-        )
 
-    def _unit(self, e: EntityState, x: float, y: float) -> Unit:
-        if e.unit_type >= 0:
-            known = unit_facts(self.unit_types[e.unit_type])
-        else:
-            known = facts(self.cards[e.card_id])
-        moving = e.attack_phase <= 0 and not e.deploy_ticks
-        return Unit(x, y, e.hp + e.shield, self.prices.worth(e), known, moving)
+class Tactician:
+    """The script `tactician` as a royalegym opponent, with `act(obs, mask, rng)`.
 
-    def _card(self, state: BattleState, slot: int) -> Facts:
-        player = state.players[self.seat]
-        card = self.cards[player.hand[slot]]
-        if card.placement == Placement.MIRROR:
-            card = self.cards[player.mirror_target]
-        return facts(card)
+    It reads royalelearn's default observation, and royalegym's, which does not say what each unit
+    is and so makes it weaker. For a `SpatialObsBuilder` with options, give it that `make_env`.
+    """
+
+    def __init__(self, make_env: Callable[[], royalegym.ClashParallelEnv] | None = None) -> None:
+        self._make_env = make_env
+        self._battles: dict[np.random.Generator, Temperament] = {}
+
+    def make_env(self) -> royalegym.ClashParallelEnv:
+        """An env whose observations it reads well."""
+        return self._make_env() if self._make_env else make_env(EnvConfig())
+
+    @cached_property
+    def _reader(self) -> ObservationReader:
+        return ObservationReader(self.make_env())
+
+    @cached_property
+    def _stock_reader(self) -> ObservationReader:
+        return ObservationReader(royalegym.make_env())
+
+    def act(self, obs: Obs, mask: Array, rng: np.random.Generator) -> int:
+        """Each generator stands for one seat of one battle, as in `royalegym.evaluate`."""
+        reader = self._reader if self._make_env or "units" in obs else self._stock_reader
+        if (
+            "mask_planes" not in obs
+            or np.shape(obs.get("vector", ())) != reader.opening["vector"].shape
+        ):
+            raise Refusal("Tactician cannot read this observation. Give it Tactician(make_env).")
+        if rng not in self._battles:  # the latest one may be the other seat's
+            other = list(self._battles.items())[-1:]
+            self._battles = dict([*other, (rng, Temperament(obs["mask_planes"].shape, rng))])
+        return self._battles[rng].act(reader.read(obs), mask) if mask[1:].any() else 0

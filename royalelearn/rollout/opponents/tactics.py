@@ -3,7 +3,7 @@
 Positions are in tiles, from the own back wall and left edge. Worth is in elixir.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import hypot
 from typing import NamedTuple
 
@@ -76,12 +76,12 @@ class Board(NamedTuple):
     """The weakest first."""
     hand: dict[int, Facts]
     """The cards that can be played now, by slot."""
-    held: list[int]
-    """For each slot, how many other cards have been played since it was filled."""
     buttons: list[Button]
     elixir: float
     casting: bool
     """Whether an own spell has yet to do its damage."""
+    held: Sequence[int] = ()
+    """For each slot, how many other cards have been played since it was filled."""
 
 
 class Play(NamedTuple):

@@ -53,6 +53,7 @@ def _line(axes: Any, run: History, metric: str, **style: Any) -> None:
 
 
 def rating(runs: Sequence[History]) -> Figure:
+    """The live rating with its interval, and the champion's."""
     figure, (axes,) = _figure(3.6)
     for at, run in enumerate(runs):
         _line(axes, run, _ELO[0], color=f"C{at}", label=f" {run.name}")
@@ -67,19 +68,25 @@ def rating(runs: Sequence[History]) -> Figure:
 
 
 def curves(runs: Sequence[History]) -> Figure:
-    shown = [name for name in _CURVES if any(np.isfinite(r.curves[name]).any() for r in runs)]
+    """A panel for each metric that was measured, the user's own among them."""
+    measured = {
+        name for run in runs for name, curve in run.curves.items() if np.isfinite(curve).any()
+    }
+    shown = [name for name in _CURVES if name in measured] + sorted(measured - {X_AXIS, *METRICS})
     rows = max(1, ceil(len(shown) / 4))
     figure, panels = _figure(2.1 * rows, rows, 4)
     for axes, metric in zip(panels, shown, strict=False):
-        axes.set_title(_CURVES[metric], fontsize=10)
+        axes.set_title(_CURVES.get(metric, metric), fontsize=10)
         for at, run in enumerate(runs):
-            _line(axes, run, metric, color=f"C{at}", linewidth=1)
+            if metric in run.curves:
+                _line(axes, run, metric, color=f"C{at}", linewidth=1)
     for axes in panels[len(shown) :]:
         axes.remove()
     return figure
 
 
 def time_spent(runs: Sequence[History]) -> Figure:
+    """Minutes of playing, learning and saving."""
     figure, (axes,) = _figure(1.1 + 0.4 * len(runs))
     left = np.zeros(len(runs))
     for metric, label in _PHASES.items():
@@ -93,6 +100,7 @@ def time_spent(runs: Sequence[History]) -> Figure:
 
 
 def head_to_head(run: History) -> Figure:
+    """Scores between rated players."""
     results = run.state.ladder.results
     board = [each for each in leaderboard(run.state) if each.player in results.players]
     kept = {
@@ -115,6 +123,7 @@ def head_to_head(run: History) -> Figure:
 
 
 def card_use(run: History) -> Figure:
+    """Each card's share of the plays."""
     plays = {card: counts.sum() for card, counts in run.placements.items()}
     shown = list(plays)[: 2 * _MOST_CARDS]
     figure, (axes,) = _figure(2.6)
@@ -128,6 +137,7 @@ def card_use(run: History) -> Figure:
 
 
 def placements(run: History) -> Figure:
+    """A map for each card of where it goes."""
     shown = list(run.placements.items())[:_MOST_CARDS]
     rows = max(1, ceil(len(shown) / 8))
     figure, panels = _figure(2.7 * rows, rows, 8)

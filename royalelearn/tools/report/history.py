@@ -1,7 +1,7 @@
 """What a run's logs say, boiled down for a report."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from royalelearn.kernels.metrics import declaration
 from royalelearn.state import State
 from royalelearn.storage import checkpoint, folders, logs
 from royalelearn.tree import Array
@@ -17,10 +18,12 @@ __all__ = ["History", "read"]
 
 X_AXIS = "run/cumulative_env_steps"
 RECENT_BATTLES = 1000
-_POINTS = 80
+_POINTS, _MOST_OWN = 80, 40
 
 
 class History(NamedTuple):
+    """One run."""
+
     name: str
     state: State
     curves: dict[str, Array]
@@ -31,12 +34,14 @@ class History(NamedTuple):
     alarms: list[logs.Row]
 
 
-def read(run: Path, metrics: Sequence[str], imports: Collection[str]) -> History:
-    """`run` may still be training."""
+def read(run: Path, metrics: Sequence[str]) -> History:
+    """With `metrics`, and any that the user's own parts report. `run` may still be training."""
     newest = folders.locate(run)
-    state, home = checkpoint.load(newest, imports), folders.run_of(newest) or newest
+    state, home = checkpoint.peek(newest), folders.run_of(newest) or newest
     folders.refuse_links(home)
-    names = [X_AXIS, *metrics]
+    rows = (row for _, row in islice(logs.backwards(home / logs.METRICS), _POINTS))
+    own = sorted(name for name in set().union(*rows) if not declaration(name))
+    names = [X_AXIS, *metrics, *own[:_MOST_OWN]]
     table = _table(home / logs.METRICS, names)
     starts = np.unique(np.linspace(0, len(table), _POINTS, endpoint=False).astype(int))
     means = table
@@ -74,9 +79,10 @@ def _placements(path: Path, state: State) -> dict[str, Array]:
     for _, row in islice(logs.backwards(path), RECENT_BATTLES):
         episode = logs.episode(row, path)
         for seat in filter(episode.battle.learns, (0, 1)):
-            for _, action, card in episode.sides[seat].plays.tolist():
-                if action < actions.first_button and 0 <= card < len(cards):
-                    cells[cards[card]][(action - 1) % actions.cells] += 1
+            _, played, card_places = episode.sides[seat].plays.T
+            for option, cell, card in zip(*actions.decode(played), card_places, strict=True):
+                if option < actions.slots and 0 <= card < len(cards):
+                    cells[cards[card]][cell] += 1
     return {
         card: np.bincount(list(used), list(used.values()), actions.cells).reshape(
             actions.height, -1

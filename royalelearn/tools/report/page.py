@@ -2,7 +2,7 @@
 
 import warnings
 from base64 import b64encode
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from io import BytesIO
 from pathlib import Path
@@ -27,8 +27,9 @@ th, td { padding: .15em 1.5em .15em 0; text-align: left; border-bottom: 1px soli
 _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 
 
-def report(runs: Sequence[Path], imports: Collection[str] = ()) -> str:
-    histories = [history.read(run, charts.METRICS, imports) for run in runs]
+def report(runs: Sequence[Path]) -> str:
+    """The page about these runs."""
+    histories = [history.read(run, charts.METRICS) for run in runs]
     # A name may hold a letter that the font lacks. The page's own text still shows it.
     with (
         matplotlib.rc_context(_STYLE),

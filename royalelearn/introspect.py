@@ -1,21 +1,25 @@
-"""What an env is made of, in enough detail to notice an edit that one battle would not show."""
+"""What the user's code is made of, in enough detail to notice an edit."""
 
+import site
 import sys
+import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cache, partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
-from royalegym import ClashParallelEnv
 
-from royalelearn.layout import HASHED
-from royalelearn.rollout.env.building import parts_of
-from royalelearn.rollout.user_code import is_users, user_modules
 from royalelearn.tree import sha256
 
-__all__ = ["describe"]
+__all__ = ["HASHED", "SCRIPT_MODULES", "describe", "user_modules"]
 
+HASHED = "#"
+"""Starts an entry that is only a hash. Bots are shared, and the user's text is private."""
+SCRIPT_MODULES = "__main__", "__mp_main__"
+
+_ON_EVERY_WORKER = *SCRIPT_MODULES, "royalelearn", "royalegym", "royalesim"
 _CODE = "code in Python {}.{}".format(*sys.version_info)
 """Bytecode differs between versions, and only entries with one path are ever compared."""
 _DEEPEST, _MOST_ITEMS = 12, 32
@@ -25,12 +29,32 @@ _MADE_OF = "terms", "conditions", "mutators"
 type _Entries = Iterator[tuple[str, str]]
 
 
-def describe(env: ClashParallelEnv) -> dict[str, str]:
-    """`Layout.components` of an env that has not been played yet."""
+def describe(objects: Mapping[str, Any]) -> dict[str, str]:
+    """Their classes, attributes and hashes of code, by dotted path."""
     seen: dict[int, Any] = {}
-    return {
-        path: text for slot, part in parts_of(env).items() for path, text in _walk(part, slot, seen)
-    }
+    return dict(entry for name, value in objects.items() for entry in _walk(value, name, seen))
+
+
+@cache
+def _installed() -> tuple[str, ...]:
+    return sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()
+
+
+def user_modules() -> dict[str, ModuleType]:
+    """The modules that this process has imported from outside its environment."""
+    return {name: module for name, module in sys.modules.copy().items() if _is_own(name, module)}
+
+
+def _is_own(name: str, module: Any) -> bool:
+    file = getattr(module, "__dict__", {}).get("__file__")
+    is_source = isinstance(file, str) and not file.startswith(_installed()) and file.endswith(".py")
+    return is_source and name.partition(".")[0] not in _ON_EVERY_WORKER
+
+
+def is_users(code: Any) -> bool:
+    """Whether a class or function is from the user's script, notebook or own modules."""
+    name = getattr(code, "__module__", None) or "__main__"
+    return name in SCRIPT_MODULES or name not in sys.modules or _is_own(name, sys.modules[name])
 
 
 def _hashed(data: str | bytes) -> str:
@@ -40,6 +64,8 @@ def _hashed(data: str | bytes) -> str:
 def _walk(value: Any, path: str, seen: dict[int, Any]) -> _Entries:
     if isinstance(value, np.generic):
         value = value.item()
+    if type(value).__module__.startswith("torch") and hasattr(value, "detach"):
+        value = value.detach().double().cpu().numpy()
     if isinstance(value, bool | None):
         yield path, str(value)
     elif isinstance(value, int | float):
@@ -75,6 +101,8 @@ def _opened(value: Any) -> tuple[str, Mapping[Any, Any]]:
         return "", {"function": getattr(value, "fget", None) or getattr(value, "__func__", None)}
     if isinstance(value, FunctionType):
         return (_code_hash(value.__code__), _reads(value)) if is_users(value) else ("", {})
+    if isinstance(value, partial):
+        return "", {"function": value.func, "args": value.args, **value.keywords}
     if isinstance(value, ModuleType):
         return "", {}
     cls = value if isinstance(value, type) else type(value)

@@ -1,0 +1,50 @@
+"""All that we use of royalegym beyond its documented interface.
+
+`pyproject.toml` bounds royalegym at the newest version that these were tested with. A run also
+checks at start-up that our masks are the stock ones, and that skipping builds changes nothing.
+"""
+
+from typing import Any
+
+from royalegym import ObsBuilder, TileActionParser
+from royalegym.env import component_config, engine_build_digest, tower_hp_frac
+from royalegym.protocol import BattleState
+from royalegym.rust_engine import (
+    build_digest,
+    client_overrides,
+    embedded_card_table,
+    engine_cards_json_path,
+)
+
+__all__ = [
+    "build_digest",
+    "card_table",
+    "client_overrides",
+    "component_config",
+    "engine_build_digest",
+    "mask_entries",
+    "mask_spaces",
+    "plays_closed",
+    "remember",
+    "tower_hp_frac",
+]
+
+mask_entries, mask_spaces = ObsBuilder._mask_entries, ObsBuilder._mask_space_entries
+
+
+def card_table() -> str:
+    """The engine's whole card table, as JSON."""
+    return embedded_card_table() or engine_cards_json_path()[0].read_text(encoding="utf-8")
+
+
+def plays_closed(parser: TileActionParser, state: BattleState) -> bool:
+    """Whether the rules allow nobody to play just now."""
+    rules = parser.oracle.rules
+    return state.game_over or state.tick < rules.deploy_lockout_ticks or rules.plays_stopped(state)
+
+
+def remember(builder: Any, state: BattleState, team: int) -> None:
+    """Move the memory of a stock builder on, as a build would."""
+    builder.memory[team].observe(state, team, builder.presses, builder.runs)
+    if builder.card_status:
+        builder.enemy_forms[team].see(state, team, builder.memory[team])
