@@ -217,9 +217,13 @@ def test_a_spell_reaches_as_far_as_its_splash(name):
     assert inside < untouched < outside
 
 
-@every((name for name in LONERS if CARDS[name].card_kind == "TROOP"), but=[*ODD, "Fisherman"])
+@every(
+    (name for name in LONERS if CARDS[name].card_kind == "TROOP"),
+    but=[*ODD, "Fisherman", "MegaKnight"],
+)
 def test_a_troop_stops_at_its_reach(name):
-    """Fisherman hooks a building from further off, and pulls himself to it."""
+    """A troop attacks from its reach, or half a tile nearer if its damage builds up. Fisherman and
+    Mega Knight get there by a hook and a jump."""
     deal(name, others=[(RED, BUILDING, 3.5, 13.5)])
     play(name, (3.5, 1.5))
     for state in watch(20, ticks=4):
@@ -227,7 +231,8 @@ def test_a_troop_stops_at_its_reach(name):
         if troop.attack_phase > 0 or target.hp < 0.75 * target.max_hp:
             break
     gap = dist(place(troop), place(target)) - (troop.radius + target.radius) / TILE
-    assert gap == pytest.approx(facts(CARDS[name]).reach, abs=0.5)
+    nearer = 0.5 * (name in ("InfernoDragon", "MightyMiner", "Monk"))
+    assert gap == pytest.approx(facts(CARDS[name]).reach - nearer, abs=0.5)
 
 
 def board_worth(reward, state):

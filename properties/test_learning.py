@@ -141,7 +141,7 @@ MEANS = {
         critic_learning_rate=None,
         epochs=st.integers(1, 2),
         batch_size=st.integers(5, 15),
-        minibatch_size=st.sampled_from([2, 3, "auto"]),
+        minibatch_size=st.sampled_from([2, 3, 100]),
     )
 )
 @on_the_engine(10)
@@ -247,11 +247,11 @@ def test_the_return_scale_is_that_of_every_discounted_return_so_far(case, factor
 @given(states_with_rows(scale_returns=True, reward_clip=20.0), between(0.5, 2))
 @on_the_engine(4)
 def test_targets_are_in_units_of_the_returns_deviation_once_returns_vary(case, reward):
-    """Returns of any size give the same targets. Those that are all alike are left as they are."""
+    """Returns of any size give the same targets. Those that are all alike become 1."""
     state, rows = case
     state, zeros = replace(state, scaler=Scaler()), np.zeros(len(rows), np.float32)
     rows = replace(rows, discount=zeros, value=zeros, reward=np.full(len(rows), reward))
-    assert taught(state, rows).target == pytest.approx(rows.reward)
+    assert taught(state, rows).target == pytest.approx(np.ones(len(rows)))
     varied = np.linspace(1, 2, len(rows))
     for factor in (1e-3, 1e3):
         found = taught(state, replace(rows, reward=factor * varied)).target

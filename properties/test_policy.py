@@ -55,7 +55,7 @@ def test_sampling_judging_and_the_flat_distribution_agree(situation, numbers):
     action, log_prob = distribution.sample(OPS, output, mask, numbers, ACTIONS)
     assert log_prob == pytest.approx(np.log(chances[np.arange(ROWS), action]), abs=1e-4)
     assert log_prob == pytest.approx(
-        distribution.likelihoods(OPS, output, mask, action, ACTIONS).log_prob, abs=1e-4
+        distribution.likelihoods(OPS, output, mask, action, ACTIONS)[0], abs=1e-4
     )
 
 

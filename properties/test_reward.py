@@ -52,6 +52,7 @@ def with_units(state, team, name, health=1.0):
         team=team,
         kind=rg.protocol.EntityKind.TROOP,
         card_id=card.card_id,
+        unit_type=opening()[0].unit_types().index(name.removesuffix("s")),
         tower_slot=-1,
         hp=round(health * card.hitpoints),
         max_hp=card.hitpoints,

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from royalelearn.config.experiment import EnvConfig, FrameStack, NetConfig
+from royalelearn.config.experiment import Deck, EnvConfig, FrameStack, NetConfig
 from royalelearn.layout import Layout
 from royalelearn.packed import Packed
 from royalelearn.tree import Array, FrozenMap, Node
@@ -33,7 +33,7 @@ GOES_ON, TERMINATED, TRUNCATED = range(3)
 MATCH_TEMPERATURE = 0.1
 """How a bot plays outside training, where trying out worse moves teaches it nothing."""
 
-type Purpose = Literal["train", "gate", "probe", "eval"]
+type Purpose = Literal["train", "gate", "rating", "probe", "eval"]
 
 
 def script_of(player: str) -> str | None:
@@ -61,6 +61,8 @@ class Battle(Node, frozen=True, kw_only=True):
     players: tuple[str, str]
     """Blue and red."""
     purpose: Purpose = "train"
+    decks: tuple[Deck | None, Deck | None] = (None, None)
+    """A seat without one holds what the env deals, which in a run is the user's deck."""
 
     def learns(self, seat: int) -> bool:
         return self.purpose == "train" and self.players[seat] == LIVE
@@ -78,7 +80,10 @@ class Plan(Node, frozen=True, kw_only=True):
     gamma: float
     max_decisions: int
     keeps_forced: bool = False
-    temperature: float = 1.0
+    temperatures: FrozenMap[float] = FrozenMap()
+    """Of the players that do not play at 1."""
+    guests: FrozenMap[EnvConfig] = FrozenMap()
+    """The env of each player that observes or acts otherwise than `env` has it."""
 
 
 class Rows(Node, frozen=True, kw_only=True):
@@ -128,6 +133,8 @@ class Side(Node, frozen=True, kw_only=True):
     reward_terms: FrozenMap[float]
     plays: Array
     """int32 [plays, 3]: decision, action, and the card as its place in `Layout.cards` or -1."""
+    deck: tuple[str, ...] = ()
+    """The cards that it held, under the game's names."""
 
 
 class Episode(Node, frozen=True, kw_only=True):

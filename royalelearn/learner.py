@@ -6,10 +6,8 @@ from math import ceil
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
-
 from royalelearn import advice
-from royalelearn.config import Code, Config, Runtime, geometry, keys, override, sizing
+from royalelearn.config import Code, Config, Runtime, decks, geometry, keys, override, sizing
 from royalelearn.config.experiment import SCRIPTS
 from royalelearn.config.profiles import PROFILES
 from royalelearn.errors import Refusal, nearest, refuse_if
@@ -38,6 +36,8 @@ class Learner:
         self,
         build_env: Callable[[], Any],
         *,
+        deck: Any = None,
+        against: Any = None,
         n_envs: int | None = None,
         opponent: Any = None,
         device: str | None = None,
@@ -110,19 +110,23 @@ class Learner:
         }
         mix, opponents = _opposition(opponent)
         changes = {key: value for key, value in wanted.items() if value is not None} | mix
-        config = override(Config(), changes | given, "Learner's keywords and settings")
+        changes |= decks.of_flags(deck, against)
+        if (changes | given).keys() & decks.DECK_KEYS:
+            changes["env.replaces_deck"] = True
+        self._code = Code(build_env=build_env, opponents=opponents)
+        usual = Config(runtime=Runtime(code=self._code))
+        config = override(usual, changes | given, "Learner's keywords and settings")
         sizes = _sizes(config, n_envs, steps_per_update, checkpoint_every)
         self._changes = keys.dotted(changes) | sizes | given
         self._derives_table = "rollout.table_size" in sizes.keys() - given.keys()
         doubled = {key: value for key, value in wanted.items() if value and "entropy" not in key}
+        doubled |= {k: v for k, v in (("env.deck", deck), ("env.opponent_decks", against)) if v}
         doubled |= {key: value for key, value in sizes.items() if key != "rollout.table_size"}
         refuse_if(
             (key for key, value in doubled.items() if given.get(key, value) != value),
             "A keyword and `settings` give these different values",
         )
-        config = override(Config(), self._changes, "Learner's keywords and settings")
-        self._code = Code(build_env=build_env, opponents=opponents)
-        self.config = replace(config, runtime=replace(config.runtime, code=self._code))
+        self.config = override(usual, self._changes, "Learner's keywords and settings")
         # The script that holds `build_env` is edited between runs. What its env does is checked.
         self._consent = Consent(
             imports=[*imports, *trust.own_code(self.config.experiment)],

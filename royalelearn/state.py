@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Meta
 
 from royalelearn.batch import Actor, Plan
-from royalelearn.config.experiment import Count, EnvConfig, Experiment, GateConfig
+from royalelearn.config.experiment import Count, Deck, EnvConfig, Experiment, GateConfig
 from royalelearn.layout import Layout
 from royalelearn.tree import Array, FrozenMap, Node
 
@@ -25,6 +25,8 @@ class Counters(Node, frozen=True, kw_only=True):
     battles: Count = 0
     """The matchmaker's cursor: the ordinal of the next battle."""
     evaluation_battles: Count = 0
+    rating_battles: Count = 0
+    """Those of the evaluation battles that were played for the ratings alone."""
 
 
 class Adam(Node, frozen=True, kw_only=True):
@@ -70,6 +72,10 @@ class Snapshot(Node, frozen=True, kw_only=True):
     digest: Digest
     """Of the actor. It names the snapshot's folder."""
     actor: Actor
+    env: EnvConfig | None = None
+    """Of a seed bot that observes or acts otherwise than the run does."""
+    deck: Deck | None = None
+    """Of a seed bot that knows one deck, and keeps it."""
 
 
 class Pair(Node, frozen=True, kw_only=True):
@@ -125,6 +131,8 @@ class Results(Node, frozen=True, kw_only=True):
     """int32 [pairings, 2]: places in `players`, the lower first."""
     counts: Array = np.zeros((0, 5), np.int32)
     """int32 [pairings, 5]: pairs in which the first scored 0, 0.5, 1, 1.5 and 2."""
+    excess: Array = np.zeros(0)
+    """float64 [pairings], or empty: what stopping on a lead added to the first's total."""
 
 
 class Ratings(Node, frozen=True, kw_only=True):
@@ -160,11 +168,22 @@ class Ladder(Node, frozen=True, kw_only=True):
     ratings: Ratings = Ratings()
     recent: tuple[tuple[str, float], ...] = ()
     """The live policy's latest opponents, with its scores."""
+    scripts: FrozenMap[str] = FrozenMap()
+    """The version of each script that the results are of."""
 
     @property
     def snapshots(self) -> tuple[Snapshot, ...]:
         """The pool, and the candidate of the running gate."""
         return (*self.pool, self.gate.candidate) if self.gate else self.pool
+
+
+class Matchups(Node, frozen=True, kw_only=True):
+    """How the user's deck has been doing against other decks."""
+
+    recent: tuple[tuple[str, float], ...] = ()
+    """The latest opposing decks, with the scores against them."""
+    edge: float = 0.5
+    """Its running score where the live policy plays both sides, which is the deck's own doing."""
 
 
 class Report(Node, frozen=True, kw_only=True):
@@ -188,6 +207,7 @@ class State(Node, frozen=True, kw_only=True):
     streaks: FrozenMap[int]
     """For each alarm, the iterations running in which its condition held."""
     report: Report
+    matchups: Matchups = Matchups()
     upcoming: Plan | None = None
     """With `rollout.overlap`, the next plan, made before the latest update."""
     upcoming_basis: str = ""

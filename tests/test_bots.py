@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 import royalelearn as rl
 from royalelearn import packed
+from royalelearn.batch import Battle
 from royalelearn.layout import MASK
 from royalelearn.rollout.bot import Bot
 from royalelearn.rollout.game import Seat
 from royalelearn.storage import bots
-from royalelearn.tools import evaluation
+from royalelearn.tools import matches
 from tests.support import advance, play, smoke, smoke_batch, smoke_state
 from tests.test_envs import CASES
 
@@ -81,11 +82,16 @@ def test_in_a_match_a_bot_stacks_the_frames_that_it_learned_with_whatever_its_op
         state = rl.init(smoke({"obs.frame_stack": 2, "ppo.forced_rows": name}))
         rl.save(state, tmp_path / name)
     players, seen = (str(tmp_path / "fold"), str(tmp_path / "all")), Counter()
-    match = evaluation.match(players, {"rollout.executor": "inline", "rollout.max_decisions": 60})
+    match = matches.arrange(
+        list(map(matches.entrant, players)),
+        {"rollout.executor": "inline", "rollout.max_decisions": 60},
+    )
     with pytest.MonkeyPatch.context() as patch:
         see = Seat.see
         patch.setattr(Seat, "see", lambda seat, obs: seen.update([seat.index]) or see(seat, obs))
-        (episode,) = evaluation.play(match, [("eval", 0, players)])
+        (episode,) = matches.play(
+            match, [Battle(ordinal=0, seed=0, players=players, purpose="eval")]
+        )
     assert seen[0] == episode.sides[0].choices < episode.steps == seen[1]
 
 

@@ -12,7 +12,6 @@ import pytest
 
 import royalelearn as rl
 from royalelearn.rollout.collect import close_workers
-from royalelearn.tools import evaluation
 from tests.support import (
     Notes,
     advance,
@@ -77,7 +76,7 @@ def test_a_cluster_that_we_start_stays_on_loopback_and_gives_the_inline_digest(t
 
     run = str(tmp_path / "True")
     on_ray, inline = (
-        evaluation.evaluate(evaluation.match([run], changes), run, "scripted:push", 12, 0)
+        rl.evaluate(run, "push", 12, settings=changes).games
         for changes in (RAY | {"rollout.workers": 2}, {"rollout.executor": "inline"})
     )
     assert on_ray == inline

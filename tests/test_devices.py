@@ -10,6 +10,8 @@ import royalelearn as rl
 from properties.test_update import setting
 from royalelearn import packed
 from royalelearn.kernels import lesson, ppo, sampling
+from royalelearn.kernels.loss import ppo_loss
+from royalelearn.kernels.minibatch import Reader
 from royalelearn.nets.footprint import rows_within
 from royalelearn.nets.torch_ops import TorchOps
 from royalelearn.rollout.collect import parcels

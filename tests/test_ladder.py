@@ -9,7 +9,6 @@ from benchmarks import ladder_simulation as simulation
 from royalelearn.config.experiment import GateConfig
 from royalelearn.kernels import gate, rating
 from royalelearn.state import Gate, GateRules, Pair, Ratings
-from royalelearn.tools import evaluation
 from royalelearn.tree import FrozenMap
 from tests.support import advance, play, smoke, smoke_state
 
@@ -115,11 +114,7 @@ def test_probes_report_a_score_with_n_and_an_interval_and_give_no_rows():
 @pytest.mark.slow
 @pytest.mark.parametrize(("deck", "least"), [({}, 0.9), ({"env.deck": "random"}, 0.8)])
 def test_the_tactician_beats_patient(deck, least):
-    players = "scripted:tactician", "scripted:patient"
-    assert (
-        evaluation.evaluate(evaluation.match(players, deck), *players, games=100, seed=0).score
-        >= least
-    )
+    assert rl.evaluate("tactician", "patient", games=100, settings=deck).score >= least
 
 
 @pytest.mark.slow

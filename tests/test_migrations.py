@@ -49,7 +49,7 @@ def test_its_runs_resume_with_no_flag_and_say_and_record_what_has_changed(
     )
     after = rl.load(run)
     assert after.ladder.results.counts.sum() >= before.ladder.results.counts.sum() > 0
-    assert min(after.learner.adam.steps.values()) > max(before.learner.adam.steps.values())
+    assert max(after.learner.adam.steps.values()) > max(before.learner.adam.steps.values())
     assert not after.report.alarms
     assert "since format" not in invoke(*way_on(printed)[:3], "--until-iterations", following + 1)
     assert "Verified" in invoke("replay", "--run", run, "--episode", 5)

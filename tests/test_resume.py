@@ -10,7 +10,7 @@ import pytest
 import royalelearn as rl
 from royalelearn.run.resume import Consent, resume
 from royalelearn.storage import folders, formats, logs, provenance
-from royalelearn.tools import evaluation
+from royalelearn.tools import past
 from tests.support import (
     At,
     Notes,
@@ -207,7 +207,7 @@ def test_gates_and_battles_from_before_a_change_replay_under_the_settings_that_t
     for ordinal in (3, 50, 70):
         assert "Verified" in invoke("replay", "--run", run, "--episode", ordinal)
     for candidate in {row["candidate"] for row in rows(run, logs.DECISIONS)}:
-        recorded, again = evaluation.replay_gate(run, candidate, {"rollout.executor": "inline"}, ())
+        recorded, again = past.replay_gate(run, candidate, {"rollout.executor": "inline"}, ())
         assert recorded == again
 
 

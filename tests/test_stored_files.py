@@ -115,7 +115,6 @@ def test_a_stored_name_is_not_imported_unless_the_user_names_its_module(
     rewrite(folders.locate(run), lambda plain: put(plain, path, value))
     for words in (
         ["resume", "--run"],
-        ["rate", "--run"],
         ["export", "--run"],
         ["eval", "scripted:noop"],
     ):
@@ -123,6 +122,7 @@ def test_a_stored_name_is_not_imported_unless_the_user_names_its_module(
         assert "trap:go" in printed and "--import" in printed
     with pytest.raises(rl.Refusal, match="trap:go"):
         rl.load_bot(run)
+    assert "champion" in invoke("rate", "--run", run)
     assert not trap.exists()
 
 

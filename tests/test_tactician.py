@@ -1,47 +1,31 @@
-"""The decks that ship, and how the tactician plays them."""
+"""How the tactician plays."""
 
 import numpy as np
 import pytest
+import royalegym
 from royalegym import RustEngine
 from royalegym.protocol import MatchSetup, ShuffleMode, SpawnSpec
 
-from benchmarks.tactician import DECKS, FIELDS, arena_of, measure
+import royalelearn as rl
+from benchmarks.tactician import measure
+from royalelearn.config import decks
 from royalelearn.rollout.opponents.boards import StateReader
 from royalelearn.rollout.opponents.tactician import Temperament
 
 ENGINE = RustEngine()
 CARDS = {card.name: card for card in ENGINE.cards()}
-FORMS = {"": 0, "Evo": 1, "Hero": 2}
 BLUE, RED = 0, 1
-
-
-def test_no_two_decks_share_a_name():
-    assert len(DECKS) == sum(map(len, FIELDS.values()))
-
-
-@pytest.mark.parametrize("name", DECKS)
-def test_a_deck_is_legal_and_deals(name):
-    marks, _, names = zip(*[card.rpartition(" ") for card in DECKS[name]], strict=True)
-    ids, forms = [CARDS[card].card_id for card in names], [FORMS[mark] for mark in marks]
-    assert len(set(ids)) == len(ids) == 8
-    assert marks.count("Evo") <= 2
-    assert marks.count("Hero") + sum(CARDS[card].champion for card in names) <= 2
-    ENGINE.reset(0, MatchSetup(decks=[ids, ids], forms=[forms, forms]))
-    player = ENGINE.state().players[BLUE]
-    assert set(zip(player.deck, player.forms, strict=True)) == set(zip(ids, forms, strict=True))
 
 
 @pytest.fixture(scope="module")
 def env():
-    arena = arena_of(DECKS["starter"])
-    arena.set_skipping(False)
-    return arena.env
+    return royalegym.make_env()
 
 
 def placement(env, card, units):
     """The tile on which blue puts a card, with a full bar and nothing else to play."""
     tile = env.engine.arena().subtile
-    deck = [CARDS[name].card_id for name in dict.fromkeys([card, *DECKS["starter"]])][:8]
+    deck = [CARDS[name].card_id for name in dict.fromkeys([card, *royalegym.STARTER_DECK])][:8]
     setup = MatchSetup(
         decks=[deck, deck],
         shuffle=ShuffleMode.NONE,
@@ -82,12 +66,24 @@ def test_a_card_goes_where_it_is_of_use(env, card, units, targets):
 
 
 def test_abilities_are_pressed():
-    assert measure(DECKS["miner-poison"], games=1).presses > 0
+    assert measure("miner-poison", games=2, **{"rollout.executor": "inline"}).presses > 0
+
+
+@pytest.mark.parametrize("make_env", [rl.Tactician().make_env, royalegym.make_env])
+def test_it_is_an_ordinary_opponent_on_our_observation_and_on_royalegyms(make_env):
+    battle = royalegym.play_battle(make_env(), "patient", rl.Tactician())
+    assert battle.winner == RED and battle.crowns[RED] > 0
+
+
+def test_it_says_when_it_cannot_read_an_observation():
+    env = royalegym.make_env(obs_builder=royalegym.SpatialObsBuilder(enemy_last_card=True))
+    with pytest.raises(rl.Refusal, match="make_env"):
+        royalegym.play_battle(env, rl.Tactician())
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", DECKS)
+@pytest.mark.parametrize("name", decks.shipped())
 def test_every_card_is_played_and_patient_is_beaten(name):
-    record = measure(DECKS[name], games=10)
+    record = measure(name, games=20)
     assert min(record.shares.values()) >= 0.02
     assert record.score >= 0.9

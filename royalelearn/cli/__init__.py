@@ -6,7 +6,7 @@ from io import TextIOWrapper
 import typer
 
 from royalelearn import advice
-from royalelearn.cli import inspecting, playing, training
+from royalelearn.cli import experiments, inspecting, playing, training
 from royalelearn.errors import Refusal, printable
 
 __all__ = ["app", "main"]
@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (training.app, playing.app, inspecting.app):
+for commands in (training.app, playing.app, experiments.app, inspecting.app):
     app.add_typer(commands)
 
 

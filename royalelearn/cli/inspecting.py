@@ -16,7 +16,28 @@ Stored = Annotated[
 
 
 @app.command()
+def cards(as_json: o.AsJson = False) -> None:
+    """List the cards with their forms, and the decks that ship."""
+    from royalelearn.config import decks
+    from royalelearn.rollout.env import building
+    from royalelearn.rollout.env.cards import catalogue
+
+    listed = catalogue(building.spare_engine()("").cards())
+    fields = {name: {deck.name: deck.cards for deck in decks.field(name)} for name in decks.FIELDS}
+    if as_json:
+        return o.show_json({"cards": [card._asdict() for card in listed], "decks": fields})
+    rows = [(card.name, card.elixir, card.kind, ", ".join(card.forms)) for card in listed]
+    o.show_table(("card", "elixir", "kind", "other forms"), rows)
+    for name, field in fields.items():
+        o.show("")
+        o.show_table((name, "cards"), [(deck, ", ".join(held)) for deck, held in field.items()])
+    return None
+
+
+@app.command()
 def config(
+    deck: o.OwnDeck = None,
+    against: o.Against = None,
     config: o.ConfigFile = None,
     profile: o.Profile = None,
     sets: o.Sets = None,
@@ -28,7 +49,7 @@ def config(
 
     from royalelearn.config import nested
 
-    tables = nested(o.config(config, profile, o.changes(sets), imports))
+    tables = nested(o.config(config, profile, o.changes(sets, None, deck, against), imports))
     return o.show_json(tables) if as_json else o.show(tomli_w.dumps(tables))
 
 

@@ -34,6 +34,14 @@ Imports = Annotated[
 Unneeded = Annotated[
     list[str] | None, Option("--import", metavar="MODULE", help="Not needed: no code is loaded.")
 ]
+OwnDeck = Annotated[
+    str | None,
+    Option("--deck", help='Your deck: a name, eight cards with commas, a link, or "field".'),
+]
+Against = Annotated[
+    str | None,
+    Option(help="The other side's decks: field, modern, same, random, a list or a file."),
+]
 Workers = Annotated[int | None, Option(min=1, help="Worker processes. One a core by default.")]
 Device = Annotated[str | None, Option(help="Where the update runs: cpu, cuda or auto.")]
 RunName = Annotated[str | None, Option(help="The start of the run folder's name.")]
@@ -48,14 +56,21 @@ AllowDirty = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def changes(sets: Sequence[str] | None, workers: int | None = None, **named: Any) -> dict[str, Any]:
+def changes(
+    sets: Sequence[str] | None,
+    workers: int | None = None,
+    deck: str | None = None,
+    against: str | None = None,
+    **named: Any,
+) -> dict[str, Any]:
     """The settings that `--set` and the flags of their own name give."""
+    from royalelearn.config import decks
     from royalelearn.config.reading import assignments
 
-    given = named | {"rollout.workers": workers}
-    return assignments(sets or ()) | {
-        key: value for key, value in given.items() if value is not None
-    }
+    assigned = assignments(sets or ())
+    flags = decks.of_flags(deck, assigned.get("env.opponent_decks") if against is None else against)
+    given = named | flags | {"rollout.workers": workers}
+    return assigned | {key: value for key, value in given.items() if value is not None}
 
 
 def config(
@@ -67,8 +82,11 @@ def config(
 
     if file and profile:
         raise Refusal('Give --config or --profile. A file names its own with profile = "NAME".')
+    is_stored = file and file.name == "config.json" and folders.is_run(file.parent)
+    if file and is_stored:
+        config.keys.stored(config.reading.read(file), file)  # refuses a file of decks
     base = config.load(file) if file else config.profile(profile or "default")
-    if file and file.name == "config.json" and folders.is_run(file.parent):
+    if file and is_stored:
         trust.refuse_unnamed(base.experiment, imports or (), file)
         if base.experiment.named_files:
             raise Refusal(f"{file} names other files. To have them read, use a copy of it.")
@@ -113,4 +131,7 @@ def show_json(value: Any) -> None:
     """Print trees and plain values as JSON."""
     import msgspec
 
-    typer.echo(msgspec.json.format(msgspec.json.encode(value, enc_hook=dict)))
+    def plain(item: Any) -> Any:
+        return item.tolist() if hasattr(item, "tolist") else dict(item)
+
+    typer.echo(msgspec.json.format(msgspec.json.encode(value, enc_hook=plain)))

@@ -6,15 +6,20 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option, Typer
 
 from royalelearn.cli import options as o
+from royalelearn.cli import scores
+from royalelearn.errors import Refusal
 
 if TYPE_CHECKING:
     from royalelearn.batch import Episode
-    from royalelearn.tools.evaluation import Match
+    from royalelearn.tools.matches import Match
 
 app = Typer()
 
-Player = Annotated[
-    str, Argument(help="A run, checkpoint, snapshot or exported bot, or a script's name.")
+Players = Annotated[
+    list[str],
+    Argument(
+        help="Each a run, RUN:champion, RUN:v3, a checkpoint, a bot, a script or module:Class."
+    ),
 ]
 Seed = Annotated[int, Option(min=0, max=2**53, help="Which battles are dealt.")]
 Page = Annotated[Path, Option(**o.AS_PATH, help="The replay page to write.")]
@@ -23,33 +28,36 @@ Viser = Annotated[bool, Option("--viser", help="Also stream it to royaleviser, a
 
 @app.command("eval")
 def evaluate(
-    a: Player,
-    b: Player,
+    players: Players,
     games: Annotated[int, Option(min=1, max=1_000_000, help="Rounded up to pairs.")] = 200,
     seed: Seed = 0,
+    deck: Annotated[str | None, Option(help="What the first player holds, if not its own.")] = None,
+    against: Annotated[str | None, Option(help="What the others hold, if not their own.")] = None,
     temperature: Annotated[float | None, Option(help="At 1, bots explore as in training.")] = None,
     sets: o.Sets = None,
     workers: o.Workers = None,
     imports: o.Imports = None,
     as_json: o.AsJson = False,
 ) -> None:
-    """Score A against B, from both seats."""
-    from royalelearn.batch import MATCH_TEMPERATURE
-    from royalelearn.tools import evaluation
+    """Score the first player against the second, from both seats. More make a round robin."""
+    from royalelearn.tools import evaluation, listing, matches
 
-    o.find_user_code(a, b)
-    a, b, changes = evaluation.player(a), evaluation.player(b), o.changes(sets, workers)
-    temperature = MATCH_TEMPERATURE if temperature is None else temperature
-    match = evaluation.match([a, b], changes, imports or ())
-    result = evaluation.evaluate(match, a, b, games, seed, temperature)
+    if len(players) < 2:
+        raise Refusal("Name two players or more, as in: eval RUN tactician")
+    o.find_user_code(*players)
+    settings = o.changes(sets, workers)
+    entrants = [
+        matches.holding(matches.entrant(each, imports or (), temperature), against if at else deck)
+        for at, each in enumerate(players)
+    ]
+    if len(entrants) == 2:
+        result = evaluation.meet(matches.arrange(entrants, settings), games, seed)
+        return o.show_json(listing.as_json(result)) if as_json else scores.show_result(result)
+    table, results = evaluation.round_robin(entrants, games, seed, settings)
     if as_json:
-        return o.show_json({"a": a, "b": b, **result._asdict()})
-    return o.show(
-        f"{a} against {b}\n"
-        f"score {result.score:.3f}, 95% interval {result.low:.3f} to {result.high:.3f}\n"
-        f"{result.games} games: {result.wins} won, {result.draws} drawn, {result.losses} lost\n"
-        f"as blue {result.as_blue:.3f}, as red {result.as_red:.3f}"
-    )
+        listed = list(map(listing.as_json, results))
+        return o.show_json({"table": [each._asdict() for each in table], "matches": listed})
+    return scores.show_round_robin(table, results)
 
 
 @app.command()
@@ -60,12 +68,10 @@ def gate(
     imports: o.Imports = None,
 ) -> None:
     """Play the games of a gate again. Exits with 1 if they lead to another verdict."""
-    from royalelearn.tools import evaluation
+    from royalelearn.tools import past
 
     o.find_user_code(run)
-    recorded, again = evaluation.replay_gate(
-        run, candidate, o.changes(None, workers), imports or ()
-    )
+    recorded, again = past.replay_gate(run, candidate, o.changes(None, workers), imports or ())
     for label, decision in (("recorded", recorded), ("played again", again)):
         if decision is None:
             o.show(f"{label}: the same games no longer decide it")
@@ -86,6 +92,8 @@ def gate(
 def play(
     checkpoint: Annotated[str, Option("--checkpoint", "--run", help="The bot, which plays blue.")],
     opponent: Annotated[str, Option(help="A script's name, or another bot.")] = "tactician",
+    deck: Annotated[str | None, Option(help="What the bot holds, if not its own.")] = None,
+    against: Annotated[str | None, Option(help="What the opponent holds, if not its own.")] = None,
     seed: Seed = 0,
     out: Page = Path("battle.html"),
     viser: Viser = False,
@@ -93,29 +101,47 @@ def play(
     imports: o.Imports = None,
 ) -> None:
     """Play one battle and write it as a replay page."""
-    from royalelearn.tools import evaluation
+    from royalelearn.batch import Battle
+    from royalelearn.tools import matches
 
     o.find_user_code(checkpoint, opponent)
-    players = evaluation.player(checkpoint), evaluation.player(opponent)
-    match = evaluation.match(
-        players, {"rollout.executor": "inline"} | o.changes(sets), imports or ()
+    entrants = [
+        matches.holding(matches.entrant(player, imports or ()), held)
+        for player, held in ((checkpoint, deck), (opponent, against))
+    ]
+    match = matches.arrange(entrants, {"rollout.executor": "inline"} | o.changes(sets))
+    blue, red = match.players
+    # The seed also says whose turn it is among many decks.
+    own = blue.decks[seed % len(blue.decks)] if blue.decks else None
+    other = red.decks[seed // max(1, len(blue.decks)) % len(red.decks)] if red.decks else None
+    battle = Battle(
+        ordinal=0, seed=seed, players=(blue.name, red.name), purpose="eval", decks=(own, other)
     )
-    _show_battle(match, *evaluation.play(match, [("eval", seed, players)]), out=out, viser=viser)
+    _show_battle(match, *matches.play(match, [battle]), out=out, viser=viser)
 
 
 @app.command()
 def replay(
-    run: o.RunFolder,
-    episode: Annotated[int, Option(min=0, help="The battle's ordinal, as in episodes.jsonl.")],
+    episode: Annotated[int, Option(min=0, help="The battle's ordinal, as its log or list has it.")],
+    run: Annotated[Path | None, Option(**o.AS_PATH, help="A run folder.")] = None,
+    games: Annotated[
+        Path | None, Option(**o.AS_PATH, help="A file of what eval --json printed.")
+    ] = None,
     out: Page = Path("battle.html"),
     viser: Viser = False,
     imports: o.Imports = None,
 ) -> None:
-    """Rebuild a battle of a run from its seed and actions."""
-    from royalelearn.tools import evaluation
+    """Rebuild a battle of a run, or of an eval, from its seed and actions."""
+    from royalelearn.tools import listing, past
 
     o.find_user_code(run)
-    _show_battle(*evaluation.recorded(run, episode, imports or ()), out=out, viser=viser)
+    if run and not games:
+        found = past.recorded(run, episode, imports or ())
+    elif games and not run:
+        found = listing.listed_game(games, episode, imports or ())
+    else:
+        raise Refusal("Say where the battle is, with either --run DIR or --games FILE.")
+    _show_battle(*found, out=out, viser=viser)
 
 
 def _show_battle(match: "Match", episode: "Episode", *, out: Path, viser: bool) -> None:
@@ -125,7 +151,14 @@ def _show_battle(match: "Match", episode: "Episode", *, out: Path, viser: bool) 
     (blue, red), sides = episode.battle.players, episode.sides
     title = f"{blue} {sides[0].crowns}-{sides[1].crowns} {red}"
     env = match.make_env()
-    outputs.write_page(out, *replay.page_and_trace(replay.record(env, episode), title))
+    guests = {
+        name: each
+        for name, each in match.guests.items()
+        if each.action_parser or ":" in each.factory
+    }
+    outputs.write_page(out, *replay.page_and_trace(replay.record(env, episode, guests), title))
+    for player, side in zip((blue, red), sides, strict=True):
+        o.show(f"{player} held {', '.join(side.deck)}")
     o.show(f"{title}\nVerified, and written to {out} and {out.with_suffix('.msgpack')}")
     if viser:
         viewer = replay.Viewer(env)

@@ -40,6 +40,8 @@ def _drive(
 
 @app.command()
 def train(
+    deck: o.OwnDeck = None,
+    against: o.Against = None,
     config: o.ConfigFile = None,
     profile: o.Profile = None,
     sets: o.Sets = None,
@@ -57,7 +59,9 @@ def train(
     from royalelearn.run.start import start
 
     o.find_user_code()
-    changes = o.changes(sets, workers, run_name=run_name, runs_dir=runs_dir, device=device)
+    changes = o.changes(
+        sets, workers, deck, against, run_name=run_name, runs_dir=runs_dir, device=device
+    )
     settings = o.config(config, profile, changes, imports)
     _drive(
         lambda screen: start(settings, screen, imports or ()),
@@ -150,6 +154,8 @@ def verify_resume(
 
 @app.command()
 def bench(
+    deck: o.OwnDeck = None,
+    against: o.Against = None,
     config: o.ConfigFile = None,
     profile: o.Profile = None,
     checkpoint: Annotated[
@@ -170,7 +176,9 @@ def bench(
     from royalelearn.tools.bench import bench
 
     o.find_user_code(checkpoint)
-    settings = o.config(config, profile, o.changes(sets, workers, runs_dir=runs_dir), imports)
+    settings = o.config(
+        config, profile, o.changes(sets, workers, deck, against, runs_dir=runs_dir), imports
+    )
     if checkpoint and settings.experiment != o.config(None, None, {}, None).experiment:
         raise Refusal("--checkpoint brings its own settings. Only runtime keys can go with it.")
     found = bench(settings, load(checkpoint, imports or ()) if checkpoint else None, seconds)
@@ -196,6 +204,8 @@ def bench(
 
 @app.command()
 def doctor(
+    deck: o.OwnDeck = None,
+    against: o.Against = None,
     config: o.ConfigFile = None,
     profile: o.Profile = None,
     sets: o.Sets = None,
@@ -207,6 +217,8 @@ def doctor(
     from royalelearn.tools import diagnostics
 
     o.find_user_code()
-    settings = o.config(config, profile, o.changes(sets, workers, device=device), imports)
+    settings = o.config(
+        config, profile, o.changes(sets, workers, deck, against, device=device), imports
+    )
     for line in diagnostics.doctor(settings, imports or ()):
         o.show(line)

@@ -89,6 +89,14 @@ class BotFile(Node, frozen=True, kw_only=True):
     digest: str = ""
 
 
+class Deck(Node, frozen=True, kw_only=True, omit_defaults=True):
+    """Eight cards, each with its form, as in "Evo Firecracker". Without cards it is random."""
+
+    name: Annotated[str, Meta(max_length=60)] = ""
+    cards: tuple[str, ...] = ()
+    weight: Positive = 1.0
+
+
 class RewardConfig(Node, frozen=True, kw_only=True):
     """The weights of the default reward's terms."""
 
@@ -107,18 +115,24 @@ class RewardConfig(Node, frozen=True, kw_only=True):
 class EnvConfig(Node, frozen=True, kw_only=True):
     """The battle: decks, timing, and the components of its env."""
 
-    deck: Literal["random"] | tuple[str | tuple[str, ...], ...] = STARTER_DECK
-    """Eight card names, two such lists (blue's, red's), or "random"."""
+    deck: str | tuple[str | tuple[str, ...], ...] = STARTER_DECK
+    """Eight cards, a deck's name or link, "field", "modern", "random", or a deck for each seat."""
+    opponent_decks: str | Annotated[tuple[Deck, ...], Meta(min_length=1, max_length=1000)] = "same"
+    """The other side's decks: "same", "field", "modern", "random", or a list or file of decks."""
     evolved: tuple[str, ...] = ()
     """Cards of the deck that play in their evolved form."""
     heroes: tuple[str, ...] = ()
     """Cards of the deck that play in their hero form."""
+    client: str = ""
+    """The game client whose rules apply, such as "15.535.29", if not the engine's newest."""
     decision_ms: Annotated[int, Meta(ge=50, le=60_000)] = 500
     """Game time between decisions."""
     command_delay_ticks: Few = 0
     """Ticks between a tap and its effect."""
     factory: str = ""
-    """`module:function` that returns a `ClashParallelEnv`, in place of all other `env` keys."""
+    """`module:function` that returns a `ClashParallelEnv`, in place of all keys but the decks."""
+    replaces_deck: bool = False
+    """Whether `env.deck` replaces what such a function deals. Giving both sets this."""
     reward: RewardConfig = RewardConfig()
     obs_builder: Component | None = None
     """Replaces the default observation."""
@@ -143,12 +157,6 @@ class EnvConfig(Node, frozen=True, kw_only=True):
     def unnamed_parts(self) -> list[str]:
         """The user's own classes in an env that came from a Python function."""
         return [name[1:-1] for name in self.code_names[1:] if name.startswith("<")]
-
-    @property
-    def decks(self) -> list[tuple[str, ...]]:
-        """Blue's and red's, unless they are random."""
-        names = tuple(item for item in self.deck if isinstance(item, str))
-        return [item for item in self.deck if isinstance(item, tuple)] + [names] * (2 * bool(names))
 
 
 class ObsConfig(Node, frozen=True, kw_only=True):
@@ -322,14 +330,14 @@ class LadderConfig(Node, frozen=True, kw_only=True):
     """Saved bots that the pool starts with."""
     scripted_opponents: tuple[str, ...] = ("tactician", "tactician", "patient", "push", "defend")
     """Training opponents, drawn evenly. A script's name, or `module:Class` of an opponent."""
-    anchors: tuple[str, ...] = ("patient", "tactician")
+    anchors: tuple[str, ...] = ("tactician", "patient")
     """Scripts that every admitted snapshot is measured against. The first is 0 Elo."""
     evaluation_share: Annotated[float, Meta(ge=0, le=0.5)] = 0.125
-    """Gates wait while they and the probes have had this share of the run's battles."""
+    """The share of a run's battles that gates, rating games and probes may take."""
     pfsp_power: Annotated[float, Meta(ge=0, le=100)] = 2.0
-    """A snapshot is drawn in proportion to the chance of losing to it, to this power."""
+    """Snapshots and opposing decks are drawn by the chance of losing to them, to this power."""
     pfsp_floor: Share = 0.2
-    """The share of pool battles that is spread evenly."""
+    """The share of those draws that is spread evenly."""
     live_games: Size = 200
     """How many recent games give the live rating and the chances of losing."""
     prior_elo: Positive = 1000.0

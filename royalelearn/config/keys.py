@@ -12,6 +12,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from royalelearn import names
+from royalelearn.config import decks
 from royalelearn.config.experiment import (
     Experiment,
 )
@@ -21,6 +22,9 @@ from royalelearn.errors import Refusal, nearest, refuse_if
 from royalelearn.tree import MAX_DEPTH, build, children, display, with_value
 
 __all__ = ["check", "dotted", "nest", "nested", "override", "plain", "settings", "stored"]
+
+_SHORTHANDS = {"env.deck": decks.one, "env.opponent_decks": decks.many}
+"""Only the user's own words go through these, since one can name a file to read."""
 
 
 @cache
@@ -78,13 +82,16 @@ def nest(values: Mapping[str, Any]) -> dict[str, Any]:
 def override(config: Config, values: Mapping[str, Any], source: str = "the settings") -> Config:
     """`config` with other values, given as dotted keys, as nested tables or as both."""
     given = dotted(values)
-    changed, problems = _applied(config, given)
+    changed, problems = _applied(config, given, _SHORTHANDS)
     given = {_whole(key) or key: value for key, value in given.items()}
     old, new = settings(config), settings(changed)
     # A config file repeats every default, so only a value that is new has to have an effect.
     meant = [
         k for k in given if old.get(k) != new.get(k) or (k.startswith("env.") and idle(config, k))
     ]
+    is_built = changed.experiment.env.factory or changed.runtime.code.build_env
+    if is_built and any(old[key] != new[key] for key in decks.DECK_KEYS):
+        changed = with_value(changed, "experiment.env.replaces_deck", True)
     problems += [f"{key} has no effect {why}" for key in meant if (why := idle(changed, key))]
     refuse_if([*problems, *conflicts(changed)], f"Cannot use {source}")
     return changed
@@ -92,7 +99,7 @@ def override(config: Config, values: Mapping[str, Any], source: str = "the setti
 
 def stored(values: Mapping[str, Any], source: object) -> Config:
     """A config that a run was saved with. It may hold keys that an older release let idle."""
-    config, problems = _applied(Config(), dotted(values))
+    config, problems = _applied(Config(), dotted(values), {})
     refuse_if([*problems, *conflicts(config)], f"Cannot use {source}")
     return config
 
@@ -114,7 +121,9 @@ def dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return found
 
 
-def _applied(config: Config, values: Mapping[str, Any]) -> tuple[Config, list[str]]:
+def _applied(
+    config: Config, values: Mapping[str, Any], shorthands: Mapping[str, Any]
+) -> tuple[Config, list[str]]:
     problems = []
     for key, value in values.items():
         if (whole := _whole(key)) and ".args." in key:
@@ -125,8 +134,10 @@ def _applied(config: Config, values: Mapping[str, Any]) -> tuple[Config, list[st
             continue
         path, kind = _keys()[key]
         try:
-            config = with_value(config, path, _converted(_as_builtins(value, 0), kind))
-        except (msgspec.ValidationError, Refusal, OverflowError) as error:
+            meaning = _as_builtins(value, 0)
+            meaning = shorthands[key](meaning) if key in shorthands else meaning
+            config = with_value(config, path, _converted(meaning, kind))
+        except (msgspec.ValidationError, ValueError, OverflowError) as error:
             problems.append(f"{key} cannot be {display.text(value)}: {error}")
     return config, problems
 

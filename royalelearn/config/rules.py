@@ -1,11 +1,13 @@
 """How settings go together: which conflict, and which would have no effect."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 
 from msgspec import structs
 
 from royalelearn import advice
+from royalelearn.config import decks
 from royalelearn.config.experiment import SCRIPTS, UNNAMED, Constant, EnvConfig, Piecewise, Schedule
 from royalelearn.config.runtime import Config
 from royalelearn.errors import nearest
@@ -20,6 +22,7 @@ _REPLACED_BY = {
     "state_mutator": ("env.deck", "env.evolved", "env.heroes"),
     "reward_fn": ("env.reward.",),
 }
+_OF_DECKS = "deck", "evolved", "heroes", "opponent_decks", "replaces_deck"
 _UNREAD_BY = {
     "lanes": ("net.trunk_channels", "net.trunk_blocks", "net.separate_trunks", "ppo.bfloat16"),
     "residual": ("net.token_width", "net.hidden", "ppo.muon", "ppo.forecast_weight"),
@@ -36,6 +39,9 @@ def idle(config: Config, key: str) -> str | None:
     is_smoke = name in SMOKE_NET and getattr(net, name) == SMOKE_NET[name]
     if key in _UNREAD_BY.get(net.kind, ()) and not is_smoke:
         return f"with net.kind = {net.kind!r}"
+    is_built = experiment.env.factory or config.runtime.code.build_env
+    if key == "env.replaces_deck" and experiment.env.replaces_deck and not is_built:
+        return "unless a function builds the env"
     if key == "net.args" and net.kind in _UNREAD_BY:
         return f"with net.kind = {net.kind!r}"
     if key == "warm_start.kl_weight" and not experiment.warm_start.bot:
@@ -67,10 +73,10 @@ def conflicts(config: Config) -> Iterator[str]:
         yield f'net.kind is "lanes", "residual" or module:Class, not {experiment.net.kind!r}'
     if experiment.net.trunk_channels**2 * experiment.net.trunk_blocks > 10**7:
         yield "net.trunk_channels and net.trunk_blocks give more than the limit of 180M weights"
-    if env.factory not in ("", UNNAMED) and env != EnvConfig(factory=env.factory):
-        yield "env.factory builds the whole env, so no other env key can be set with it"
-    if env.deck != "random" and [len(deck) for deck in env.decks] != [8, 8]:
-        yield 'env.deck takes 8 card names, two lists of 8, or "random"'
+    dealing = {key: getattr(env, key) for key in _OF_DECKS}
+    if env.factory not in ("", UNNAMED) and env != EnvConfig(factory=env.factory, **dealing):
+        yield "env.factory builds the whole env, so only the decks can be set with it"
+    yield from _deck_conflicts(env)
     if max(_extremes(experiment.ppo.gamma)) > 1:
         yield "ppo.gamma cannot be above 1"
     for section in ("ppo", "warm_start"):
@@ -79,6 +85,21 @@ def conflicts(config: Config) -> Iterator[str]:
                 a[0] >= b[0] for a, b in pairwise(value.points)
             ):
                 yield f"{section}.{name} needs its points in rising order of {value.counter}"
+
+
+def _deck_conflicts(env: EnvConfig) -> Iterator[str]:
+    own, words = decks.by_seat(env), (*decks.FIELDS, decks.RANDOM.name)
+    if env.deck not in words and [len(deck) for deck in own] != [8, 8]:
+        yield 'env.deck takes 8 card names, two lists of 8, a deck\'s name, "field" or "random"'
+    elif env.opponent_decks != "same" and own[:1] != own[1:]:
+        yield "env.deck has a deck for each seat, so env.opponent_decks cannot have one too"
+    if isinstance(env.opponent_decks, str) and env.opponent_decks not in ("same", *words):
+        yield f"env.opponent_decks cannot be {env.opponent_decks[:60]!r}"
+    names = Counter(deck.name for deck in decks.opponents(env) if deck.name)
+    yield from (f"env.opponent_decks has {name!r} twice" for name, n in names.items() if n > 1)
+    for deck in decks.opponents(env):
+        if len(deck.cards) != 8 and (deck.cards or deck.name != decks.RANDOM.name):
+            yield f"env.opponent_decks has a deck of {len(deck.cards)} cards, not 8: {deck}"
 
 
 def _extremes(schedule: Schedule) -> list[float]:

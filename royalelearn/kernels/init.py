@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from royalelearn.batch import Actor
 from royalelearn.config.experiment import Experiment
 from royalelearn.errors import refuse_if
-from royalelearn.kernels import ladder, optim, pool
+from royalelearn.kernels import ladder, optim
 from royalelearn.kernels.rng import stream
 from royalelearn.layout import Layout
 from royalelearn.nets.policy import misfits, network, resized, without_critic
-from royalelearn.state import Backoff, Counters, LearnerState, Report, Scaler, State
+from royalelearn.state import Backoff, Counters, LearnerState, Report, Scaler, Snapshot, State
 from royalelearn.tree import FrozenMap
 
 __all__ = ["init"]
 
 
 def init(
-    config: Experiment, layout: Layout, seeds: Sequence[Actor] = (), start: Actor | None = None
+    config: Experiment, layout: Layout, seeds: Sequence[Snapshot] = (), start: Actor | None = None
 ) -> State:
     """`seeds` join the pool, and `start` is the actor of a warm start."""
     frame_stack = config.obs.frame_stack
@@ -35,7 +35,6 @@ def init(
         weights=FrozenMap(weights),
         stacks_forced=config.stacks_forced,
     )
-    members = [pool.freeze(seed, f"seed:{at}", 0) for at, seed in enumerate(seeds)]
     return State(
         config=config,
         layout=layout,
@@ -43,7 +42,7 @@ def init(
         learner=LearnerState(weights=actor.weights, adam=optim.init(weights), teacher=start),
         backoff=Backoff(),
         scaler=Scaler(),
-        ladder=ladder.init(actor, members, config.ladder),
+        ladder=ladder.init(actor, seeds, config.ladder),
         streaks=FrozenMap(),
         report=Report(),
     )

@@ -1,14 +1,14 @@
 """The ladder's own step: hear results, close a gate that has ended, open one that is due."""
 
-from collections.abc import Sequence
-from itertools import batched
+from collections.abc import Mapping, Sequence
+from itertools import batched, count
 
 from msgspec.structs import replace
 
 from royalelearn import names
 from royalelearn.batch import LIVE, SCRIPTED, Actor, Episode
 from royalelearn.config.experiment import Experiment, LadderConfig
-from royalelearn.kernels import gate, pool, rating
+from royalelearn.kernels import gate, pool, rating, sprt
 from royalelearn.state import (
     Counters,
     Gate,
@@ -22,7 +22,7 @@ from royalelearn.state import (
 )
 from royalelearn.tree import FrozenMap
 
-__all__ = ["init", "pairs", "pinned", "rate_afresh", "step"]
+__all__ = ["init", "pairs", "pinned", "rate_afresh", "step", "with_scripts"]
 
 FIRST = "snap:v0"
 
@@ -49,6 +49,9 @@ def step(
         if player == LIVE and episode.battle.players[1 - seat] != LIVE
     ]
     ladder = replace(ladder, recent=(*ladder.recent, *met)[-config.ladder.live_games :])
+    if rated := [episode for episode in episodes if episode.battle.purpose == "rating"]:
+        results = rating.record(ladder.results, rated[0].battle.players[0], pairs(rated))
+        ladder = _refitted(ladder, results, config)
     if ladder.gate:
         candidate = ladder.gate.candidate.name
         games = batched((e for e in episodes if e.battle.purpose == "gate"), 2)
@@ -65,6 +68,38 @@ def rate_afresh(ladder: Ladder) -> Ladder:
     waiting = sorted((member.name for member in ladder.pool), key=lambda n: n != ladder.champion)
     return replace(
         ladder, gate=None, unrated=tuple(waiting), results=Results(), ratings=Ratings(), recent=()
+    )
+
+
+def with_scripts(ladder: Ladder, versions: Mapping[str, str]) -> Ladder:
+    """A script whose version has changed is a new player. Its games so far keep the old version."""
+    old = {
+        SCRIPTED + name: f"{SCRIPTED}{name} ({version})"
+        for name, version in ladder.scripts.items()
+        if versions.get(name, version) != version
+    }
+    taken = set(ladder.results.players)
+    old = {
+        name: next(f"{was}{'+' * n}" for n in count() if f"{was}{'+' * n}" not in taken)
+        for name, was in old.items()
+    }
+    players = tuple(old.get(name, name) for name in ladder.results.players)
+    if running := ladder.gate:
+        anchors = {name: 0.0 if name in old else s for name, s in running.terms.anchors.items()}
+        running = replace(
+            running,
+            terms=replace(running.terms, anchors=FrozenMap(anchors)),
+            pairs=tuple(pair for pair in running.pairs if pair.opponent not in old),
+        )
+    return replace(
+        ladder,
+        gate=running,
+        results=replace(ladder.results, players=players),
+        ratings=replace(
+            ladder.ratings, players=tuple(old.get(n, n) for n in ladder.ratings.players)
+        ),
+        recent=tuple((old.get(name, name), score) for name, score in ladder.recent),
+        scripts=FrozenMap({**ladder.scripts, **versions}),
     )
 
 
@@ -137,12 +172,17 @@ def _close(
         ladder = replace(ladder, champion=candidate.name, promotions=ladder.promotions + 1)
     if decision.verdict != "rejected" and all(m.name != candidate.name for m in ladder.pool):
         ladder = replace(ladder, pool=(*ladder.pool, candidate), admitted_at=counters.env_steps)
-    results = rating.record(ladder.results, candidate.name, decision.pairs)
-    fit = names.part(config.parts.rater, rating.fit)
-    ratings = fit(results, pinned(config.ladder), ladder.champion, config.ladder.prior_elo)
-    elo = dict(zip(ratings.players, ratings.elo.tolist(), strict=True))
+    champion, ratio = decision.terms.champion, decision.log_likelihood_ratio
+    excess = {champion: sprt.excess(ratio, decision.terms.config)} if champion and ratio else {}
+    results = rating.record(ladder.results, candidate.name, decision.pairs, excess)
+    ladder = _refitted(ladder, results, config)
+    elo = dict(zip(ladder.ratings.players, ladder.ratings.elo.tolist(), strict=True))
     keep = {ladder.champion, candidate.name, *ladder.unrated}
     members = pool.evict(ladder.pool, config.ladder.pool_size, elo, keep)
-    return replace(
-        ladder, pool=members, gate=None, decision=decision, results=results, ratings=ratings
-    )
+    return replace(ladder, pool=members, gate=None, decision=decision)
+
+
+def _refitted(ladder: Ladder, results: Results, config: Experiment) -> Ladder:
+    fit = names.part(config.parts.rater, rating.fit)
+    ratings = fit(results, pinned(config.ladder), ladder.champion, config.ladder.prior_elo)
+    return replace(ladder, results=results, ratings=ratings)

@@ -1,5 +1,6 @@
 """Who the live policy meets in each training battle."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -28,9 +29,10 @@ def pool_weights(
     names: Sequence[str], recent: Sequence[tuple[str, float]], config: LadderConfig
 ) -> Array:
     """Prioritised fictitious self-play: the likelier a loss, the likelier the meeting."""
-    losing = np.array(
-        [1 - np.mean([0, 1, *(s for met, s in recent if met == name)]) for name in names]
-    )
+    scores: dict[str, list[float]] = defaultdict(lambda: [0.0, 1.0])
+    for name, score in recent:
+        scores[name].append(score)
+    losing = np.array([1 - np.mean(scores[name]) for name in names])
     priority = (losing / losing.max()) ** config.pfsp_power
     return config.pfsp_floor / len(names) + (1 - config.pfsp_floor) * priority / priority.sum()
 

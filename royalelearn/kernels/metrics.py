@@ -90,6 +90,7 @@ METRICS = {
         ("env/shaping_share@seat", "share", "seat", "Of the terms' sizes, all but winning's."),
         ("env/score/*@seat", "score", "seat", "Against one script, or against the pool."),
         ("env/crown_lead/*@seat", "crowns", "seat", "Taken less given up, against the same."),
+        ("env/own_deck_edge", "score", "run", "Of the user's deck, with one policy on both sides."),
         ("env/crowns@seat", "crowns", "seat", "Taken."),
         ("env/crowns_lost@seat", "crowns", "seat", "Given up."),
         ("env/tower_health@seat", "share", "seat", "Left of the own towers at the end."),
@@ -102,7 +103,7 @@ METRICS = {
         ("ladder/champion_elo", "Elo", "run", "The champion's rating."),
         ("ladder/promotions", "count", "run", "Champions crowned after the first."),
         ("ladder/pool_size", "count", "run", "Snapshots in the working pool."),
-        ("ladder/evaluation_share", "share", "run", "Battles that went to gates and probes."),
+        ("ladder/evaluation_share", "share", "run", "Battles that were not for training."),
         ("ladder/candidate_age", "periods", "run", "Since the last candidate was frozen."),
         ("ladder/non_transitivity", "score", "run", "How far results depart from the ratings."),
         ("ladder/probe/*/score", "score", "probe", "The live policy's."),
@@ -234,6 +235,8 @@ def _learning_seats(episodes: Sequence[Episode], state: State) -> _Metrics:
 def _standings(state: State) -> _Metrics:
     standings, config, counters = state.ladder, state.config.ladder, state.counters
     ratings = standings.ratings
+    if state.matchups.recent:
+        yield "env/own_deck_edge", state.matchups.edge
     yield "ladder/pool_size", len(standings.pool)
     yield "ladder/promotions", standings.promotions
     yield "ladder/evaluation_share", counters.evaluation_battles / max(1, counters.battles)
@@ -245,7 +248,7 @@ def _standings(state: State) -> _Metrics:
     elo = dict(zip(ratings.players, ratings.elo.tolist(), strict=True))
     if standings.champion in elo:
         yield "ladder/champion_elo", elo[standings.champion]
-    if not (live := rating.live(standings.recent, ratings, config.prior_elo)):
+    if not (live := rating.live(standings.recent, ratings, config.prior_elo, state.matchups.edge)):
         return
     yield "ladder/live_games", live.games
     yield from _with_interval("ladder/live_elo", live.elo, live.error)

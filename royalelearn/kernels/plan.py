@@ -1,19 +1,23 @@
 """`plan`: the battles of the next iteration."""
 
+from collections.abc import Sequence
 from math import ceil
 
 from msgspec.structs import replace
 
 from royalelearn import names
-from royalelearn.batch import LIVE, SCRIPTED, Actor, Batch, Plan, script_of
+from royalelearn.batch import LIVE, SCRIPTED, Actor, Batch, Battle, Plan, script_of
 from royalelearn.errors import Refusal
-from royalelearn.kernels import gate, matchmaker, schedules
+from royalelearn.kernels import gate, ladder, matchmaker, matchups, rating, schedules
 from royalelearn.kernels.rng import battle_seed
 from royalelearn.kernels.seating import Entry, both_seats, numbered, tables
 from royalelearn.state import Counters, State
 from royalelearn.tree import FrozenMap, digest
 
-__all__ = ["live_actor", "plan", "plan_ahead", "played", "step"]
+__all__ = ["counted", "live_actor", "plan", "plan_ahead", "played", "step"]
+
+_RATING_SHARE = 1 / 3
+"""Of evaluation's battles, the share that goes to the ratings' least known links."""
 
 
 def live_actor(state: State) -> Actor:
@@ -39,15 +43,21 @@ def plan_ahead(state: State) -> Plan | None:
     if not state.config.rollout.overlap:
         return None
     before = [battle for table in plan(state).tables for battle in table]
-    purposes, now = [battle.purpose for battle in before], state.counters
-    cursor = replace(
-        now,
-        iteration=now.iteration + 1,
-        battles=now.battles + len(before),
-        evaluation_battles=now.evaluation_battles + len(before) - purposes.count("train"),
-    )
     # What a gate plays next depends on its results, so it sits out while some are still to come.
-    return _new_plan(state, cursor, gate_plays="gate" not in purposes)
+    gate_plays = all(battle.purpose != "gate" for battle in before)
+    return _new_plan(state, counted(state.counters, before), gate_plays)
+
+
+def counted(counters: Counters, battles: Sequence[Battle]) -> Counters:
+    """The counters one iteration on, with its battles. Their lengths are not yet known."""
+    purposes = [battle.purpose for battle in battles]
+    return replace(
+        counters,
+        iteration=counters.iteration + 1,
+        battles=counters.battles + len(battles),
+        evaluation_battles=counters.evaluation_battles + len(battles) - purposes.count("train"),
+        rating_battles=counters.rating_battles + purposes.count("rating"),
+    )
 
 
 def step(before: State, after: State) -> State:
@@ -72,8 +82,8 @@ def played(state: State, batch: Batch) -> Plan:
 
 def _basis(state: State) -> str:
     """All but the settings that only the update reads, so that a fork of those keeps its plan."""
-    config, ladder = state.config, state.ladder
-    players = live_actor(state), [each.digest for each in ladder.snapshots], ladder.champion
+    config, standings = state.config, state.ladder
+    players = live_actor(state), [each.digest for each in standings.snapshots], standings.champion
     settings = (
         config.master_seed,
         config.env,
@@ -82,7 +92,7 @@ def _basis(state: State) -> str:
         config.parts.matchmaker,
     )
     rows = config.ppo.gamma, config.ppo.forced_rows == "fold"
-    gate = ladder.gate and (ladder.gate.terms, ladder.gate.pairs)
+    gate = standings.gate and (standings.gate.terms, standings.gate.pairs)
     return digest((players, gate, settings, rows, state.layout, state.counters))
 
 
@@ -90,15 +100,17 @@ def _new_plan(state: State, cursor: Counters, gate_plays: bool = True) -> Plan:
     config, state = state.config, replace(state, counters=cursor)
     salt = config.rollout.reseed_iterations.count(cursor.iteration + 1)
     evaluation = _probes(state, salt)
-    if gate_plays:
-        evaluation += _gate_games(state, salt, len(evaluation))
+    games = _rating_games(state, salt) or (_gate_games(state, salt) if gate_plays else [])
+    allowed = config.ladder.evaluation_share * (cursor.battles + int(config.rollout.battles))
+    if cursor.evaluation_battles + len(evaluation) + len(games) <= allowed:
+        evaluation += games
     pair = names.part(config.parts.matchmaker, matchmaker.pairing)
     training = max(1, int(config.rollout.battles) - len(evaluation))
     entries: list[Entry] = [
         ("train", battle_seed(config.master_seed, "train", ordinal, salt), pair(state, ordinal))
         for ordinal in range(cursor.battles, cursor.battles + training)
     ]
-    battles = numbered(entries + evaluation, cursor.battles)
+    battles = matchups.deal(state, numbered(entries + evaluation, cursor.battles))
     actors = {each.name: each.actor for each in state.ladder.snapshots} | {LIVE: live_actor(state)}
     playing = {name for battle in battles for name in battle.players if not script_of(name)}
     if unknown := playing - set(actors):
@@ -111,6 +123,7 @@ def _new_plan(state: State, cursor: Counters, gate_plays: bool = True) -> Plan:
         keeps_forced=config.ppo.forced_rows != "fold",
         actors=FrozenMap({name: actors[name] for name in playing | {LIVE}}),
         tables=tables(battles, config.rollout.table_size),
+        guests=FrozenMap({each.name: each.env for each in state.ladder.snapshots if each.env}),
         gamma=schedules.value(config.ppo.gamma, cursor),
     )
 
@@ -131,23 +144,41 @@ def _probes(state: State, salt: int) -> list[Entry]:
     ]
 
 
-def _gate_games(state: State, salt: int, probes: int) -> list[Entry]:
-    """A third of the iteration at once, which shares passes, whenever evaluation's share allows."""
-    config, counters, running = state.config, state.counters, state.ladder.gate
+def _pairs_at_once(state: State) -> int:
+    """Evaluation takes a third of an iteration or none, so that its games share forward passes."""
+    return max(1, int(state.config.rollout.battles) // 6)
+
+
+def _gate_games(state: State, salt: int) -> list[Entry]:
+    running, seed = state.ladder.gate, state.config.master_seed
     if running is None:
-        return []
-    battles = int(config.rollout.battles)
-    allowed = config.ladder.evaluation_share * (counters.battles + battles)
-    wanted = gate.wanted(running, max(1, battles // 6))
-    if counters.evaluation_battles + probes + 2 * len(wanted) > allowed:
         return []
     return [
         entry
-        for opponent, at in wanted
+        for opponent, at in gate.wanted(running, _pairs_at_once(state))
         for entry in both_seats(
-            "gate",
-            battle_seed(config.master_seed, "gate", at, salt),
-            running.candidate.name,
-            opponent,
+            "gate", battle_seed(seed, "gate", at, salt), running.candidate.name, opponent
         )
     ]
+
+
+def _rating_games(state: State, salt: int) -> list[Entry]:
+    """Fresh games between the two rated players whose result would tell the most."""
+    config, counters, standings, pairs = (
+        state.config,
+        state.counters,
+        state.ladder,
+        _pairs_at_once(state),
+    )
+    if counters.rating_battles + 2 * pairs > _RATING_SHARE * counters.evaluation_battles:
+        return []
+    players = [member.name for member in standings.pool]
+    players += [SCRIPTED + name for name in config.ladder.anchors]
+    link = rating.least_known(
+        standings.results, standings.ratings, players, ladder.pinned(config.ladder)
+    )
+    seeds = (
+        battle_seed(config.master_seed, "rating", counters.battles + at, salt)
+        for at in range(pairs)
+    )
+    return [entry for seed in seeds for entry in both_seats("rating", seed, *link)] if link else []

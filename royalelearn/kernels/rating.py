@@ -1,25 +1,27 @@
 """Ratings: a Bradley-Terry fit in which a draw is half a win and a pair of games is the unit."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import log
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import expit, log_expit
+from scipy.special import expit, log_expit, logit
 
 from royalelearn.kernels import laplacian
 from royalelearn.kernels.sprt import SCORES
 from royalelearn.state import Pair, Ratings, Results
-from royalelearn.tree import Array
+from royalelearn.tree import Array, FrozenMap
 
-__all__ = ["Live", "Rater", "fit", "live", "record", "score"]
+__all__ = ["Live", "Rater", "fit", "least_known", "live", "record", "score"]
 
 ELO = 400 / log(10)
 """Elo points in one unit of log-odds."""
 _STOPPING = 1.15
 """A gate stops on a streak, so its results vary by about this much more than their number says."""
 
+_VAGUE = 0.01
+"""A precision that says next to nothing."""
 _NEWTON_STEPS, _PRECISION = 100, 1e-4
 """The fit ends at a step this small, in log-odds. The error left is about its square."""
 
@@ -31,21 +33,32 @@ class Rater(Protocol):
         """A rating for each player of `results`, with `pinned` at 0."""
 
 
-def record(results: Results, player: str, pairs: Iterable[Pair]) -> Results:
-    """The totals with the pairs that `player` played."""
+def record(
+    results: Results, player: str, pairs: Iterable[Pair], excess: Mapping[str, float] = FrozenMap()
+) -> Results:
+    """The totals with the pairs that `player` played.
+
+    `excess` is how far the mean score of its pairs against an opponent is known to be too high.
+    """
     places = {name: at for at, name in enumerate(results.players)}
-    games = []
+    games, biases = [], []
     for pair in pairs:
         one, other = (places.setdefault(name, len(places)) for name in (player, pair.opponent))
         halves = round(2 * sum(pair.scores))
         games.append((one, other, halves) if one < other else (other, one, 4 - halves))
+        biases.append(excess.get(pair.opponent, 0.0) * (1 if one < other else -1))
     new = np.array(games, np.int32).reshape(-1, 3)
     listed = np.concatenate([results.pairings, new[:, :2]])
     _, firsts, rows = np.unique(listed @ [len(places), 1], return_index=True, return_inverse=True)
     counts, known = np.zeros((len(firsts), 5), np.int32), len(results.pairings)
     counts[rows[:known]] = results.counts
     np.add.at(counts, (rows[known:], new[:, 2]), 1)
-    return Results(players=tuple(places), pairings=listed[firsts], counts=counts)
+    biased = np.bincount(rows, np.concatenate([_excess(results), biases]), len(firsts))
+    return Results(players=tuple(places), pairings=listed[firsts], counts=counts, excess=biased)
+
+
+def _excess(results: Results) -> Array:
+    return results.excess if len(results.excess) else np.zeros(len(results.pairings))
 
 
 def score(results: Results, ratings: Ratings, player: str, opponent: str) -> float | None:
@@ -65,7 +78,8 @@ def fit(results: Results, pinned: str, champion: str, prior_elo: float) -> Ratin
         return Ratings()
     place = laplacian.elimination_order(results.pairings[:, 0], results.pairings[:, 1], size)
     first, second = place[results.pairings.T]
-    pairs, won = results.counts.sum(1), results.counts @ SCORES
+    pairs = results.counts.sum(1)
+    won = (results.counts @ SCORES - _excess(results)).clip(0, pairs)
     # Games say nothing of the common level, so a prior about 0 is one about the ratings' mean.
     prior = max((ELO / prior_elo) ** 2, 1e-7)
     factorise = laplacian.factoriser(first, second, size)
@@ -107,6 +121,38 @@ def fit(results: Results, pinned: str, champion: str, prior_elo: float) -> Ratin
     )
 
 
+def least_known(
+    results: Results, ratings: Ratings, players: Sequence[str], pinned: str
+) -> tuple[str, str] | None:
+    """The two of `players` whose next pair would most shrink the variance of all their ratings.
+
+    With C the ratings' covariance, d the link as +1 and -1, and w a pair's information, that
+    variance falls by w |C d|**2 / (1 + w d'C d). Only games among `players` are looked at.
+    """
+    elo = dict(zip(ratings.players, ratings.elo / ELO, strict=True))
+    rated = [name for name in dict.fromkeys(players) if name in elo and name in results.players]
+    if len(rated) < 2:
+        return None
+    strength = np.array([elo[name] for name in rated])
+    information = 2 * expit(strength[:, None] - strength) * expit(strength - strength[:, None])
+    place = np.full(len(results.players), -1)
+    place[[results.players.index(name) for name in rated]] = range(len(rated))
+    links, played = place[results.pairings], np.zeros_like(information)
+    among = (links >= 0).all(1)
+    played[*links[among].T] = results.counts[among].sum(1)
+    known = (played + played.T) * information
+    precision = np.diag(known.sum(1) + _VAGUE) - known
+    precision[(pin := rated.index(pinned) if pinned in rated else 0), pin] += 1 / _VAGUE
+    covariance = np.linalg.inv(precision)
+
+    def across(matrix: Array) -> Array:
+        return matrix.diagonal()[:, None] + matrix.diagonal() - 2 * matrix  # type: ignore[no-any-return]
+
+    gain = information * across(covariance @ covariance) / (1 + information * across(covariance))
+    one, other = sorted(divmod(int(gain.argmax()), len(rated)))
+    return rated[one], rated[other]
+
+
 def _dispersion(counts: Array) -> float:
     """The variance of a pair's score over that of two independent games that cannot be drawn.
 
@@ -139,14 +185,22 @@ class Live(NamedTuple):
     games: int
 
 
-def live(recent: Sequence[tuple[str, float]], ratings: Ratings, prior_elo: float) -> Live | None:
-    """The live policy's rating from its games against rated players, whose ratings stay fixed."""
+def live(
+    recent: Sequence[tuple[str, float]], ratings: Ratings, prior_elo: float, edge: float = 0.5
+) -> Live | None:
+    """The live policy's rating from its games against rated players, whose ratings stay fixed.
+
+    `edge` is what its deck scores between equals, for which the policy gets no credit.
+    """
     places = {name: at for at, name in enumerate(ratings.players)}
     games = [(places[name], points) for name, points in recent if name in places]
     if not games:
         return None
     met, scores = (np.array(column) for column in zip(*games, strict=True))
-    theirs, precision = ratings.elo[met] / ELO, (ELO / prior_elo) ** 2
+    theirs, precision = (
+        ratings.elo[met] / ELO - logit(np.clip(edge, 0.05, 0.95)),
+        (ELO / prior_elo) ** 2,
+    )
 
     def gradient(strength: float) -> float:
         return float(

@@ -1,7 +1,7 @@
 """The sequential test on pair scores: the generalised SPRT on their five-valued distribution."""
 
 from collections.abc import Sequence
-from math import log
+from math import copysign, log
 
 import numpy as np
 from scipy.optimize import brentq
@@ -9,7 +9,16 @@ from scipy.optimize import brentq
 from royalelearn.config.experiment import GateConfig
 from royalelearn.tree import Array
 
-__all__ = ["SCORES", "Z", "decide", "expected_score", "interval", "log_likelihood_ratio", "tally"]
+__all__ = [
+    "SCORES",
+    "Z",
+    "decide",
+    "excess",
+    "expected_score",
+    "interval",
+    "log_likelihood_ratio",
+    "tally",
+]
 
 SCORES = np.linspace(0, 1, 5)
 """The mean score of a pair of games can be one of five."""
@@ -61,6 +70,17 @@ def decide(scores: Sequence[float], config: GateConfig) -> tuple[bool | None, fl
     if ratio < min(0, log(config.false_fail / (1 - config.false_pass)) + overshoot):
         return False, ratio
     return (ratio > 0 if len(scores) >= config.max_pairs else None), ratio
+
+
+def excess(ratio: float, config: GateConfig) -> float:
+    """How far the mean score of a test that ended at this log-likelihood ratio is too high.
+
+    A random walk that is stopped as it reaches a bound overstates its drift, by the gap between the
+    two hypotheses over the bound. A test that fails understates it as much.
+    """
+    gap = expected_score(config.elo_high) - expected_score(config.elo_low)
+    bound = max(1.0, abs(ratio), log((1 - config.false_fail) / config.false_pass))
+    return copysign(gap / bound, ratio)
 
 
 def interval(scores: Sequence[float]) -> tuple[float, float, float]:

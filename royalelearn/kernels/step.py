@@ -3,7 +3,17 @@
 from msgspec.structs import replace
 
 from royalelearn.batch import LIVE, Batch
-from royalelearn.kernels import advantage, alarms, ladder, lesson, metrics, plan, ppo, schedules
+from royalelearn.kernels import (
+    advantage,
+    alarms,
+    ladder,
+    lesson,
+    matchups,
+    metrics,
+    plan,
+    ppo,
+    schedules,
+)
 from royalelearn.kernels.loss import ppo_loss
 from royalelearn.kernels.rng import stream
 from royalelearn.names import part
@@ -35,9 +45,10 @@ def step(state: State, batch: Batch, device: str = "cpu") -> State:
     counters = _advance(state.counters, batch)
     state = replace(state, counters=counters, scaler=scaler, learner=learner, backoff=backoff)
 
-    # Move the gate, the pool and the ratings on.
+    # Move the gate, the pool and the ratings on, and note which decks are winning.
     standings = ladder.step(state.ladder, batch.episodes, plan.live_actor(state), counters, config)
-    state = replace(state, ladder=standings)
+    decks = matchups.step(state.matchups, batch.episodes, config.env)
+    state = replace(state, ladder=standings, matchups=decks)
 
     # Describe the iteration, and see whether anything about it is alarming.
     measured = metrics.measure(state, batch, material, rates, learning)
@@ -49,11 +60,8 @@ def step(state: State, batch: Batch, device: str = "cpu") -> State:
 def _advance(counters: Counters, batch: Batch) -> Counters:
     episodes = batch.episodes
     timesteps = sum(e.steps * (e.battle.learns(0) + e.battle.learns(1)) for e in episodes)
-    evaluation = sum(e.battle.purpose != "train" for e in episodes)
-    return Counters(
-        iteration=counters.iteration + 1,
+    return replace(
+        plan.counted(counters, [episode.battle for episode in episodes]),
         env_steps=counters.env_steps + sum(e.steps for e in episodes),
         timesteps=counters.timesteps + timesteps,
-        battles=counters.battles + len(episodes),
-        evaluation_battles=counters.evaluation_battles + evaluation,
     )

@@ -11,13 +11,13 @@ from royalegym import ClashParallelEnv
 from royalelearn import packed
 from royalelearn.batch import MATCH_TEMPERATURE
 from royalelearn.errors import Refusal, refuse_if
-from royalelearn.layout import MASK, Obs
+from royalelearn.layout import MASK, Layout, Obs
 from royalelearn.nets.policy import Policy, push
 from royalelearn.rollout.env.building import make_env
 from royalelearn.state import SavedBot
 from royalelearn.tree import Array
 
-__all__ = ["Bot", "checked_temperature"]
+__all__ = ["Bot", "checked_temperature", "refuse_renumbered"]
 
 _SEATS_REMEMBERED = 64
 _GOLDEN_RATIO = 0.6180339887498949
@@ -30,6 +30,17 @@ def checked_temperature(temperature: float) -> float:
     return float(temperature)
 
 
+def refuse_renumbered(env: ClashParallelEnv, layout: Layout) -> None:
+    """Refuse an env whose observation numbers cards otherwise than `layout` did."""
+    numbering = getattr(env.obs_builder, "vocabulary", ()) or [c.name for c in env.engine.cards()]
+    if tuple(numbering) != layout.cards:
+        raise Refusal(
+            "This engine numbers its cards otherwise than the one that the bot learned on, and "
+            f"{type(env.obs_builder).__name__} shows those numbers. Install the royalegym and "
+            "royalesim versions that it was trained with."
+        )
+
+
 class Bot:
     """`bot.act(obs, mask, rng)` and `bot(obs)` give an action on an env from `bot.make_env()`."""
 
@@ -40,7 +51,7 @@ class Bot:
         build_env: Callable[[], Any] | None = None,
         temperature: float = MATCH_TEMPERATURE,
     ) -> None:
-        self.saved, self.greedy, self._build_env = saved, greedy, build_env
+        self.saved, self.greedy, self.build_env = saved, greedy, build_env
         self.temperature = checked_temperature(temperature)
         self._policy = Policy(saved.actor, saved.layout)
         self._rng, self._calls = np.random.default_rng(0), 0
@@ -50,18 +61,9 @@ class Bot:
         return f"Bot({self.saved.name!r}, {self.saved.actor.net.kind}, greedy={self.greedy})"
 
     def make_env(self) -> ClashParallelEnv:
-        """A fresh env like the one that it was trained in."""
-        layout = self.saved.layout
-        env = make_env(self.saved.env, self._build_env, layout)
-        numbering = getattr(env.obs_builder, "vocabulary", ()) or [
-            c.name for c in env.engine.cards()
-        ]
-        if tuple(numbering) != layout.cards:
-            raise Refusal(
-                "This engine numbers its cards otherwise than the one that the bot learned on, and "
-                f"{type(env.obs_builder).__name__} shows those numbers. Install the royalegym and "
-                "royalesim versions that it was trained with."
-            )
+        """A fresh env like the one that it was trained in, with its own deck in both seats."""
+        env = make_env(self.saved.env, self.build_env, self.saved.layout)
+        refuse_renumbered(env, self.saved.layout)
         return env
 
     def reset(self) -> None:

@@ -82,9 +82,10 @@ def parcels(plan: Plan, runtime: Runtime) -> EnvCode:
     players = {name for table in plan.tables for battle in table for name in battle.players}
     scripts = filter(None, map(script_of, players))
     networks = [actor.net.kind for actor in plan.actors.values()]
+    theirs = [name for env in plan.guests.values() for name in env.code_names]
     return EnvCode(
         Parcel(runtime.code.build_env, plan.env.code_names),
-        Parcel(dict(runtime.code.opponents), sorted({*scripts, *networks})),
+        Parcel(dict(runtime.code.opponents), sorted({*scripts, *networks, *theirs})),
     )
 
 

@@ -11,6 +11,7 @@ from royalelearn.batch import Battle, Episode, Plan, Side, script_of
 from royalelearn.kernels.rng import stream
 from royalelearn.layout import MASK, Obs
 from royalelearn.nets.policy import push
+from royalelearn.rollout.env import dealing
 from royalelearn.rollout.env.wrapper import SEATS, BattleEnv, leader
 from royalelearn.rollout.opponents.scripts import Script, seat_script
 from royalelearn.tree import FrozenMap
@@ -62,7 +63,7 @@ class Game:
         self, plan: Plan, battle: Battle, battle_env: BattleEnv, objects: Mapping[str, Any]
     ) -> None:
         self.battle, self.battle_env, self.max_decisions = battle, battle_env, plan.max_decisions
-        battle_env.reset(battle.seed, plan.gamma)
+        battle_env.reset(battle.seed, plan.gamma, battle.decks)
         self.seats = [Seat(plan, battle, index, battle_env, objects) for index in (0, 1)]
         self.steps, self.terminated, self.truncated = 0, False, False
         self._waiting: list[Seat] = []
@@ -132,8 +133,11 @@ class Game:
                 reward=sum(seat.rewards),
                 reward_terms=FrozenMap(env.reward_terms(seat.index)),
                 plays=np.array(seat.plays, np.int32).reshape(-1, 3),
+                deck=dealing.held(held.deck, held.forms, env.engine.cards()),
             )
-            for seat, own, lead in zip(self.seats, stats, (blue_lead, -blue_lead), strict=True)
+            for seat, own, held, lead in zip(
+                self.seats, stats, state.players, (blue_lead, -blue_lead), strict=True
+            )
         )
         return Episode(
             battle=self.battle,

@@ -15,9 +15,9 @@ from royalelearn.errors import BattleError, Refusal, refuse_if
 from royalelearn.layout import Obs
 from royalelearn.nets.blas import one_thread
 from royalelearn.nets.policy import Policy
-from royalelearn.rollout.env import fingerprint
+from royalelearn.rollout.env import fingerprint, guests
 from royalelearn.rollout.env.building import make_env, spare_engine
-from royalelearn.rollout.env.wrapper import BattleEnv
+from royalelearn.rollout.env.wrapper import BattleEnv, View
 from royalelearn.rollout.game import Game, Seat
 from royalelearn.rollout.remote_policy import RemotePolicy
 from royalelearn.rollout.rows import RowBuffer
@@ -70,6 +70,7 @@ def play_table(plan: Plan, code: EnvCode, gpu: str = "") -> Played:
         envs = _envs(plan, code, len(battles))
         with _blaming(lambda: battles[len(games)]):
             for battle, battle_env in zip(battles, envs, strict=True):
+                battle_env.seat([_guest(plan, code, battle_env, name) for name in battle.players])
                 games.append(Game(plan, battle, battle_env, code.opponents.value))
         while waiting := _run_on(games):
             for player, seats in waiting.items():
@@ -77,7 +78,9 @@ def play_table(plan: Plan, code: EnvCode, gpu: str = "") -> Played:
                     [seat.rng.random(2) if seat.has_choice else (0, 0) for _, seat in seats]
                 )
                 frames = _frames(seats)
-                chosen = policies[player].choose(frames, uniforms, plan.temperature)
+                chosen = policies[player].choose(
+                    frames, uniforms, plan.temperatures.get(player, 1.0)
+                )
                 for (_, seat), action in zip(seats, chosen[0].tolist(), strict=True):
                     seat.action = action
                 if player == LIVE:
@@ -85,6 +88,19 @@ def play_table(plan: Plan, code: EnvCode, gpu: str = "") -> Played:
         if cut := [(g, seat) for g in games if g.truncated for seat in g.seats if seat.rows]:
             _bootstrap(cut, policies[LIVE])
     return Played(buffer.rows(games), [game.episode() for game in games])
+
+
+def _guest(plan: Plan, code: EnvCode, host: BattleEnv, player: str) -> View | None:
+    if (config := plan.guests.get(player)) is None:
+        return None
+    layout = plan.actors[player].layout if player in plan.actors else None
+    key = digest(
+        (config, layout, code.opponents.key if config.factory or config.code_names[1:] else "")
+    )
+    if key not in host.guests:
+        function = code.opponents.value.get(guests.function_key(player))
+        host.guests[key] = guests.view(host, config, layout, function)
+    return host.guests[key]
 
 
 def _run_on(games: Sequence[Game]) -> dict[str, _Waiting]:

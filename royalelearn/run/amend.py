@@ -16,7 +16,7 @@ from royalelearn.layout import Layout
 from royalelearn.nets.policy import misfits, network, resized
 from royalelearn.rollout.env import building, replay
 from royalelearn.run import create
-from royalelearn.state import OBJECTIVE, Scaler, Snapshot, State
+from royalelearn.state import OBJECTIVE, Matchups, Scaler, Snapshot, State
 from royalelearn.storage import bots, identity
 from royalelearn.tree import FrozenMap, flatten
 
@@ -73,7 +73,8 @@ def amended(stored: State, config: Config, logged: list[Episode] | None = None) 
     if layout.actions != stored.layout.actions:
         state = _refitted(replace(state, layout=layout), stored.layout)
     if any(map(identity.is_of_the_env, moved)):
-        state = replace(state, ladder=ladder.rate_afresh(state.ladder))
+        state = replace(state, ladder=ladder.rate_afresh(state.ladder), matchups=Matchups())
+    state = create.with_scripts(state, config.runtime)
     if any(name.startswith(("env.reward", "env.replays")) for name in moved):
         state = replace(state, scaler=Scaler())
     return Amended(state, moved)
@@ -121,7 +122,8 @@ def _repaid(stored: State, state: State, config: Config, logged: list[Episode]) 
         state.layout,
         engine=building.spare_engine(),
     )
-    for episode in logged:
+    guests = {member.name for member in stored.ladder.snapshots if member.env}
+    for episode in (each for each in logged if guests.isdisjoint(each.battle.players)):
         paid = replay.rewards(env, episode, stored.report.metrics.get("ppo/gamma", 1))
         for side, now in zip(episode.sides, paid, strict=True):
             if not isclose(side.reward, now, rel_tol=1e-5, abs_tol=1e-6):

@@ -9,26 +9,27 @@ from warnings import warn
 from msgspec.structs import asdict, replace
 
 from royalelearn import introspect, names
-from royalelearn.batch import Actor
-from royalelearn.config import keys, sizing
+from royalelearn.config import decks, keys, sizing
 from royalelearn.config.experiment import UNNAMED, BotFile, EnvConfig, Experiment
 from royalelearn.config.runtime import Config, Runtime
 from royalelearn.errors import Refusal, nearest, refuse_if
 from royalelearn.kernels import init as kernel
+from royalelearn.kernels import ladder, pool
 from royalelearn.kernels.alarms import ALARMS
 from royalelearn.layout import Layout
 from royalelearn.nets.blas import one_thread
-from royalelearn.rollout.env import building, fingerprint, recipe
+from royalelearn.rollout import players
+from royalelearn.rollout.env import building, dealing, fingerprint, recipe
 from royalelearn.rollout.opponents import scripts
 from royalelearn.rollout.user_code import Parcel
 from royalelearn.run import devices
-from royalelearn.state import State
-from royalelearn.storage import bots, folders, formats, trust
+from royalelearn.state import SavedBot, Snapshot, State
+from royalelearn.storage import bots, formats, trust
 from royalelearn.storage.trust import Imports
-from royalelearn.tree import FrozenMap
+from royalelearn.tree import FrozenMap, with_value
 from royalelearn.tree.diff import diff
 
-__all__ = ["init", "refuse_env_keys", "settle", "stored_digest"]
+__all__ = ["init", "refuse_env_keys", "settle", "stored_digest", "with_scripts"]
 
 _NO_BUTTONS = (
     "This env deals champions, and its action parser has no ability buttons. To let them use their "
@@ -64,21 +65,36 @@ def settle(
     )
     is_called = bool(code.build_env) or experiment.env.factory not in ("", UNNAMED)
     env, layout = _described(partial(build, engine=building.spare_engine()), is_called)
-    ladder = experiment.ladder
     if like and like.cards == layout.cards:
         layout = replace(layout, card_facts=like.card_facts)
     if layout.engine.startswith("MockEngine"):
         warn("This env runs on MockEngine, which is not the game. Use RustEngine.", stacklevel=3)
-    for name in {*ladder.scripted_opponents, *ladder.anchors, *ladder.probe_opponents}:
+    for name in _scripts(experiment):
         scripts.refuse_unless_repeatable(name, env, code.opponents)
     lacks_buttons = experiment.env.factory and layout.actions.is_grid and not layout.actions.buttons
-    if lacks_buttons and building.deals_buttons(env.state_mutator, env.engine.cards()):
+    cards = env.engine.cards()
+    if lacks_buttons and dealing.deals_buttons(env.state_mutator, cards):
         warn(_NO_BUTTONS, stacklevel=4)
+    spelled = dealing.spelled(experiment.env, cards)
     if code.build_env is not None:
-        experiment = replace(experiment, env=recipe.write_down(build, layout))
-    elif not (experiment.env.factory or experiment.env.state_mutator):
-        experiment = replace(experiment, env=building.spelled(experiment.env, env.engine.cards()))
+        spelled = recipe.write_down(build, layout, spelled)
+    elif experiment.env.factory and not experiment.env.replaces_deck:
+        spelled = replace(experiment.env, opponent_decks=spelled.opponent_decks)
+    experiment = replace(experiment, env=spelled)
     return devices.fitted(experiment, layout, runtime), layout
+
+
+def _scripts(experiment: Experiment) -> list[str]:
+    config = experiment.ladder
+    return sorted({*config.scripted_opponents, *config.anchors, *config.probe_opponents})
+
+
+def with_scripts(state: State, runtime: Runtime) -> State:
+    """The state with today's scripts as its players."""
+    versions = {
+        name: scripts.version(name, runtime.code.opponents) for name in _scripts(state.config)
+    }
+    return replace(state, ladder=ladder.with_scripts(state.ladder, versions))
 
 
 def _refuse_wrong_arguments(experiment: Experiment) -> None:
@@ -124,40 +140,58 @@ def init(config: Config | Experiment | None = None, imports: Imports = ()) -> St
     config = Config(experiment=config) if isinstance(config, Experiment) else config or Config()
     if config.runtime.code.build_env and config.experiment.env.factory != UNNAMED:
         changed = diff(EnvConfig(), config.experiment.env)
-        refuse_env_keys(dict.fromkeys(f"env.{change.path.split('.')[0]}" for change in changed))
+        given = dict.fromkeys(f"env.{change.path.split('.')[0]}" for change in changed)
+        refuse_env_keys(given)
+        if given.keys() & decks.DECK_KEYS:
+            config = with_value(config, "experiment.env.replaces_deck", True)
     # As in a file, a key that is not at its default must have an effect.
-    keys.override(Config(), keys.settings(Config(experiment=config.experiment)))
+    usual = Config(runtime=Runtime(code=config.runtime.code))
+    keys.override(usual, keys.settings(Config(experiment=config.experiment)))
     experiment, layout = settle(config.experiment, config.runtime)
 
-    def read(file: BotFile) -> tuple[BotFile, Actor]:
+    def read(file: BotFile) -> tuple[BotFile, SavedBot]:
         found = stored_digest(file.path)
         if file.digest not in ("", found):
             raise Refusal(f"{file.path} has changed: its digest is {found}, not {file.digest}")
         saved = bots.read_bot(file.path, [*imports, *trust.own_code(experiment)])
-        bots.refuse_other_layout(saved.layout, layout, f"{file.path} cannot play in this run")
-        return replace(file, digest=found), replace(saved.actor, layout=saved.layout)
+        return replace(file, digest=found), saved
 
-    seeds = [read(file) for file in experiment.ladder.seed_bots]
-    file, start = read(experiment.warm_start.bot) if experiment.warm_start.bot else (None, None)
-    experiment = replace(
-        experiment,
-        ladder=replace(experiment.ladder, seed_bots=tuple(file for file, _ in seeds)),
-        warm_start=replace(experiment.warm_start, bot=file),
+    seeds, start = [read(file) for file in experiment.ladder.seed_bots], None
+    if experiment.warm_start.bot:
+        file, saved = read(experiment.warm_start.bot)
+        bots.refuse_other_layout(saved.layout, layout, f"{file.path} cannot start this run")
+        experiment = with_value(experiment, "warm_start.bot", file)
+        start = replace(saved.actor, layout=saved.layout)
+        layout = replace(layout, card_facts=saved.layout.card_facts)
+    experiment = with_value(experiment, "ladder.seed_bots", [file for file, _ in seeds])
+    members = []
+    if seeds:
+        run = players.of_env("this run", experiment.env, layout, config.runtime.code.build_env)
+        members = [_seed(at, file.path, saved, run) for at, (file, saved) in enumerate(seeds)]
+    return with_scripts(kernel.init(experiment, layout, members, start), config.runtime)
+
+
+def _seed(at: int, path: str, saved: SavedBot, run: players.Player) -> Snapshot:
+    """A saved bot as a member of the pool, with its own observation and its deck, if it has one."""
+    guest = players.of_bot(path, saved)
+    players.refuse_other_rules([run, guest])
+    return replace(
+        pool.freeze(replace(saved.actor, layout=saved.layout), f"seed:{at}", 0),
+        env=None if guest.sees_as(run) else guest.env,
+        deck=guest.decks[0] if len(guest.decks) == 1 else None,
     )
-    if start and start.layout:
-        layout = replace(layout, card_facts=start.layout.card_facts)
-    return kernel.init(experiment, layout, [actor for _, actor in seeds], start)
 
 
 def refuse_env_keys(given: Iterable[str]) -> None:
-    """Refuse the `env.` keys among settings that were given beside `build_env`."""
+    """Refuse the `env.` keys, but for decks, among settings that were given beside `build_env`."""
+    of_decks = (*decks.DECK_KEYS, "env.opponent_decks", "env.replaces_deck")
     refuse_if(
-        (key for key in given if key.startswith("env.")),
+        (key for key in given if key.startswith("env.") and key not in of_decks),
         "build_env makes the whole env, so these would have no effect",
-        "Make the change in that function, as with royalegym.make_env(deck=...).",
+        "Make the change in that function, as with royalegym.make_env(decision_ms=...).",
     )
 
 
 def stored_digest(path: str) -> str:
     """The digest of the bot or checkpoint at `path`, once its files are verified."""
-    return str(formats.verify(folders.locate(path))[0]["state_digest"])
+    return str(formats.verify(bots.locate(path))[0]["state_digest"])

@@ -59,7 +59,7 @@ class RunFolder(AbstractContextManager["RunFolder"]):
         """Write what an iteration did, apart from its metrics row, which must come last."""
         mark, decision = {"iteration": state.counters.iteration}, state.ladder.decision
         self.log(logs.EPISODES, [mark | structs.asdict(episode) for episode in batch.episodes])
-        games = [e for e in batch.episodes if e.battle.purpose == "gate"]
+        games = [e for e in batch.episodes if e.battle.purpose in ("gate", "rating")]
         context = {"context": identity.context(state)}
         self.log(
             logs.GAMES,
@@ -78,7 +78,7 @@ class RunFolder(AbstractContextManager["RunFolder"]):
         for member in members:
             folder = self.path / folders.SNAPSHOTS / member.digest
             if member.digest not in self._archived and not folder.exists():
-                saved = bots.bot_of(state, member.name, member.actor)
+                saved = bots.bot_of(state, member)
                 with files.writing(self.path):
                     files.write_folder(
                         folder, formats.contents(saved, "bot", {"name": member.name})

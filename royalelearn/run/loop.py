@@ -32,10 +32,15 @@ class Limits(NamedTuple):
     """Both are totals for the run."""
     seconds: float | None = None
     """From the start of this call."""
+    battles: int | None = None
+    """A total for the run."""
 
 
-def train(run: Run, limits: Limits | None = None) -> None:
-    """Train until a limit or a request to stop. However it ends, the last iteration is saved."""
+def train(run: Run, limits: Limits | None = None) -> bool:
+    """Train until a limit or a request to stop, and say whether there was such a request.
+
+    However it ends, the last iteration is saved.
+    """
     with Control(run.folder.path, run.observer.say, run.save) as control, Sinks(run) as sinks:
         try:
             _Loop(run, limits or Limits(), control, sinks).go()
@@ -45,6 +50,7 @@ def train(run: Run, limits: Limits | None = None) -> None:
             raise BattleError(f"{error}\n{halts.way_past(run)}") from error
         finally:
             run.save()
+    return control.stop
 
 
 class _Loop:
@@ -81,6 +87,7 @@ class _Loop:
         spans = [
             (limits.timesteps, first.timesteps, now.timesteps),
             (limits.iterations, first.iteration, now.iteration),
+            (limits.battles, first.battles, now.battles),
             (limits.seconds, 0, time.monotonic() - self.began),
         ]
         shares = [

@@ -119,6 +119,9 @@ def _upgrades(opened: Opened, state: State, values: Mapping[str, Any]) -> dict[s
     found = {key: [None, values[key]] for key in values if key.startswith(opened.new_keys)}
     for version in range(opened.manifest.format_version, FORMAT):
         found[f"since format {version}"] = [None, " ".join(MIGRATIONS[version].notes)]
+    for name, before in opened.state.ladder.scripts.items():
+        if (now := state.ladder.scripts[name]) != before:
+            found[f"script {name}"] = [before, now]
     buttons = [each.layout.actions.buttons for each in (opened.state, state)]
     return found | ({"ability buttons": buttons} if buttons[0] != buttons[1] else {})
 

@@ -1,32 +1,40 @@
 """Bots on disk: in a checkpoint, as a snapshot, or exported."""
 
+import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from royalelearn.batch import LIVE, MATCH_TEMPERATURE, Actor
-from royalelearn.errors import needs_extra, refuse_if
+from royalelearn.batch import LIVE, MATCH_TEMPERATURE
+from royalelearn.errors import Refusal, nearest, needs_extra, refuse_if
 from royalelearn.kernels.plan import live_actor
 from royalelearn.layout import Layout
 from royalelearn.nets.policy import without_critic
 from royalelearn.paths import Where, expanded
 from royalelearn.rollout.bot import Bot
-from royalelearn.state import SavedBot, State
-from royalelearn.storage import checkpoint, folders, formats, outputs, trust, validity
+from royalelearn.state import SavedBot, Snapshot, State
+from royalelearn.storage import checkpoint, folders, formats, logs, outputs, trust, validity
 from royalelearn.storage.trust import Imports
 from royalelearn.tree import FrozenMap, digest, sha256
 from royalelearn.tree.diff import diff
 
-__all__ = ["bot_of", "export", "load_bot", "read_bot", "refuse_other_layout"]
+SNAPSHOT = re.compile(r"(.+?):(?:snap:)?(champion|v\d+|seed:\d+)")
+
+__all__ = ["SNAPSHOT", "bot_of", "export", "load_bot", "locate", "read_bot", "refuse_other_layout"]
 
 
-def bot_of(state: State, name: str = LIVE, actor: Actor | None = None) -> SavedBot:
+def bot_of(state: State, snapshot: Snapshot | None = None) -> SavedBot:
     """One of a state's actors with its env. By default, the live one at full precision."""
-    actor = actor or live_actor(state)
+    name, actor = (snapshot.name, snapshot.actor) if snapshot else (LIVE, live_actor(state))
+    env = (snapshot and snapshot.env) or state.config.env
+    if snapshot and snapshot.deck and not snapshot.env:
+        own: dict[str, Any] = {"deck": snapshot.deck.cards, "evolved": (), "heroes": ()}
+        env = replace(env, state_mutator=None, replaces_deck=bool(env.factory), **own)
     return SavedBot(
         name=name,
-        env=state.config.env,
+        env=env,
         layout=actor.layout or state.layout,
         actor=replace(actor, weights=FrozenMap(without_critic(actor.weights)), layout=None),
         source=digest((name, state.config, state.layout)),
@@ -34,11 +42,30 @@ def bot_of(state: State, name: str = LIVE, actor: Actor | None = None) -> SavedB
     )
 
 
+def locate(where: Where) -> Path:
+    """As `folders.locate`, and the snapshot's folder for `RUN:champion` or `RUN:v3`."""
+    named = SNAPSHOT.fullmatch(str(where))
+    if not named or expanded(where).exists():
+        return folders.locate(where)
+    newest = folders.locate(named[1])
+    if not (run := folders.run_of(newest)):
+        raise Refusal(f"{named[1]} is not a run, so it has no snapshots.")
+    ladder = checkpoint.peek(newest).ladder
+    gated = (row for _, row in logs.backwards(run / logs.DECISIONS))
+    digests = {str(row.get("candidate")): str(row.get("digest")) for row in gated}
+    digests |= {member.name: member.digest for member in ladder.snapshots}
+    digests = {name.removeprefix("snap:"): each for name, each in digests.items()}
+    name = ladder.champion.removeprefix("snap:") if named[2] == "champion" else named[2]
+    if not re.fullmatch("[0-9a-f]{64}", digests.get(name, "")):
+        raise Refusal(f"{run} has no snapshot {name}{nearest('', digests)}")
+    return folders.locate(run / folders.SNAPSHOTS / digests[name])
+
+
 def read_bot(where: Where | State, imports: Imports = ()) -> SavedBot:
     """What `load_bot` makes its bot from."""
     if isinstance(where, State):
         return bot_of(where)
-    folder = folders.locate(where)
+    folder = locate(where)
     if formats.manifest(folder).get("kind") != "bot":
         return bot_of(checkpoint.load(folder, imports))
     saved = checkpoint.typed(formats.read(folder)[1], SavedBot, folder / formats.TREE)

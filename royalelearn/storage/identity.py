@@ -27,13 +27,17 @@ _ASPECTS = {
 
 def identity(state: State) -> dict[str, Any]:
     """The fields that a resume compares."""
-    layout, config = state.layout, state.config
+    layout, config, against = state.layout, state.config, state.config.env.opponent_decks
     return {
         "engine": layout.engine,
         "cards": layout.catalogue,
         "observation": digest(layout.form["observations"])[:16],
         "actions": structs.asdict(layout.actions),
         **{f"env.{aspect}": hashed for aspect, hashed in layout.behaviour.items()},
+        "env.client": config.env.client,
+        "env.opponent_decks": against
+        if isinstance(against, str)
+        else HASHED + digest(against)[:12],
         "network": plain(config.net),
         "frame_stack": config.obs.frame_stack,
         "master_seed": config.master_seed,

@@ -44,6 +44,7 @@ def _from_1(tree: _Tree) -> None:
         name: 0 if is_frozen and not name.startswith("critic") else adam["steps"]
         for name in adam["mean"]
     }
+    ladder["scripts"] = {"tactician": "1.0"}
     tree["upcoming"] = None
 
 
@@ -52,6 +53,8 @@ MIGRATIONS = {
         _from_1,
         (
             "A battle that a termination condition ends is paid as a win, a loss or a draw.",
+            "The elixir potential prices each unit by what it is.",
+            "A third of evaluation goes to fresh games for the ratings.",
             "A freak reward no longer moves the scale of returns.",
         ),
     ),

@@ -92,8 +92,7 @@ def bench(config: Config, state: State | None, seconds: float) -> dict[str, Any]
     folder = own_folder(config.runtime.runs_dir, "bench")
     with start(config, path=folder, state=state) as run:
         shape = geometry(replace(config, experiment=run.state.config))
-        deck = run.state.config.env.deck
-        stock = partial(checks.step_stock, deck=deck)
+        stock = partial(checks.step_stock, config=run.state.config.env)
         workers = executor(run.runtime)
         # Both sides build their envs, and torch loads, before any clock starts.
         train(run, Limits(iterations=run.state.counters.iteration + 1))

@@ -1,14 +1,28 @@
-"""The settings that a run had at an earlier iteration, from its record of changes."""
+"""A run's past battles and gates, under the settings that it had then."""
 
+from collections import defaultdict
+from collections.abc import Mapping
+from math import inf
 from pathlib import Path
+from typing import Any
 
-from royalelearn.config import Config, keys
-from royalelearn.errors import Refusal
-from royalelearn.state import State
-from royalelearn.storage import logs, trust
+from royalelearn.batch import Battle, Episode, script_of
+from royalelearn.config import Config, Experiment, keys, override
+from royalelearn.config.experiment import SCRIPTS
+from royalelearn.errors import Refusal, nearest, refuse_if
+from royalelearn.kernels import gate, ladder
+from royalelearn.rollout import players
+from royalelearn.rollout.env import building, fingerprint
+from royalelearn.rollout.env.recipe import for_playing
+from royalelearn.rollout.opponents import scripts
+from royalelearn.state import Gate, GateResult, Pair, Snapshot, State
+from royalelearn.storage import bots, checkpoint, folders, logs, trust
 from royalelearn.storage.trust import Imports
+from royalelearn.tools import matches
+from royalelearn.tools.matches import Match
+from royalelearn.tree import FrozenMap, with_value
 
-__all__ = ["config_at"]
+__all__ = ["config_at", "recorded", "replay_gate"]
 
 _OF_PLAY = "env.", "rollout.max_decisions"
 _IN_THE_ENVS_CODE = [f"identity.env.{aspect}" for aspect in ("start", "masks", "boards", "ends")]
@@ -33,4 +47,104 @@ def config_at(run: Path, state: State, iteration: int, imports: Imports) -> Conf
             values |= {key: pair[1] for key, pair in of_play.items()}
     config = keys.stored({k: v for k, v in values.items() if k.startswith(_OF_PLAY)}, source)
     trust.refuse_unnamed(config.experiment, imports, source)
-    return config
+    return with_value(config, "experiment.env", for_playing(config.experiment.env))
+
+
+def _guests(state: State) -> FrozenMap[Any]:
+    return FrozenMap({each.name: each.env for each in state.ladder.snapshots if each.env})
+
+
+def recorded(run: Path, ordinal: int, imports: Imports) -> tuple[Match, Episode]:
+    """One battle from a run's log, and the env that it was played in."""
+    state, source = checkpoint.load(run, imports), run / logs.EPISODES
+    if (row := logs.battle(source, ordinal)) is None:
+        played = state.counters.battles
+        raise Refusal(f"{source} has no battle {ordinal}. The run has played {played}.")
+    config = config_at(run, state, row["iteration"], imports)
+    return Match(config, state.layout, (), _guests(state)), logs.episode(row, source)
+
+
+def replay_gate(
+    run: Path, candidate: str, changes: Mapping[str, Any], imports: Imports
+) -> tuple[GateResult, GateResult | None]:
+    """A gate's recorded result, and the one that its games lead to when played again.
+
+    Games against a script that has changed since cannot be played again, and stay as they were.
+    """
+    state, source = checkpoint.load(run, imports), run / logs.DECISIONS
+    results = [checkpoint.typed(row, GateResult, source) for _, row in logs.backwards(source)]
+    written = next(
+        (r for r in results if candidate in (r.candidate, r.digest, r.candidate[5:])), None
+    )
+    if written is None:
+        hint = nearest(candidate, [result.candidate for result in results])
+        raise Refusal(f"{source} has no decision on {candidate!r}{hint}")
+    digests = {r.candidate: r.digest for r in results} | {
+        m.name: m.digest for m in state.ladder.pool
+    }
+    names = dict.fromkeys([written.candidate, *(pair.opponent for pair in written.pairs)])
+    trust.refuse_unnamed(list(names), imports, source)
+    frozen = [name for name in names if not script_of(name)]
+    refuse_if((name for name in frozen if name not in digests), f"{source} names unknown snapshots")
+    saved = [
+        players.of_bot(n, bots.read_bot(run / folders.SNAPSHOTS / digests[n], imports))
+        for n in frozen
+    ]
+
+    # A gate can last through a change of settings, so each pair is played under those it had.
+    logged = {
+        (tuple(row.get("players", ())), row.get("seed")): row
+        for _, row in reversed(list(logs.backwards(run / logs.GAMES)))
+        if row["iteration"] <= written.iteration
+    }
+    groups: dict[Experiment, list[Battle]] = defaultdict(list)
+    changed_at, pairs = _script_changes(run, state), list[Pair]()
+    for pair in written.pairs:
+        both = (written.candidate, pair.opponent), (pair.opponent, written.candidate)
+        rows = [logged.get((seats, pair.seed), {}) for seats in both]
+        at = rows[0].get("iteration", written.iteration)
+        if at < changed_at.get(script_of(pair.opponent) or "", 0):
+            pairs.append(pair)
+            continue
+        games = groups[config_at(run, state, at, imports).experiment]
+        for seats, row in zip(both, rows, strict=True):
+            fields = {"ordinal": len(games), "seed": pair.seed, "players": seats, "purpose": "gate"}
+            games.append(
+                checkpoint.typed(
+                    fields | {"decks": row.get("decks", [None] * 2)}, Battle, run / logs.GAMES
+                )
+            )
+    for experiment, games in groups.items():
+        like = max(
+            (each.layout for each in saved if each.layout and each.name not in _guests(state)),
+            key=lambda a: a.actions.size,
+            default=state.layout,
+        )
+        layout = fingerprint.describe(
+            building.make_env(experiment.env, None, like, engine=building.spare_engine())
+        )
+        host = players.Player("", experiment.env, layout)
+        guests = {each.name: each.env for each in saved if each.env and not each.sees_as(host)}
+        match = Match(
+            override(Config(experiment=experiment), changes), layout, saved, FrozenMap(guests)
+        )
+        pairs += ladder.pairs(matches.play(match, games))
+    assert saved[0].actor
+    snapshot = Snapshot(
+        name=written.candidate, env_steps=0, digest=written.digest, actor=saved[0].actor
+    )
+    return written, gate.result(
+        Gate(candidate=snapshot, terms=written.terms, pairs=tuple(pairs)), written.iteration
+    )
+
+
+def _script_changes(run: Path, state: State) -> dict[str, float]:
+    """For each script that has changed, the first iteration that today's form of it played."""
+    changed: dict[str, float] = {}
+    for _, row in reversed(list(logs.backwards(run / logs.CHANGES))):
+        names = (key for key in row.get("changed") or () if key.startswith("script "))
+        changed |= {key.removeprefix("script "): row["iteration"] for key in names}
+    for name, version in state.ladder.scripts.items():
+        if name in SCRIPTS and scripts.version(name, {}) != version:
+            changed[name] = inf
+    return changed

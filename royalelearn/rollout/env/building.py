@@ -2,26 +2,28 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from inspect import signature
 from typing import Any
 
 import msgspec
-import numpy as np
 import royalegym
 from msgspec import structs
-from royalegym import ClashParallelEnv, DefaultStateMutator, RustEngine
+from royalegym import ClashParallelEnv, RustEngine
 from royalegym.action import GridActionParser
-from royalegym.protocol import MatchSetup, SpawnSpec
+from royalegym.protocol import SpawnSpec
 
 from royalelearn import names
+from royalelearn.config import decks
 from royalelearn.config.experiment import UNNAMED, Component, EnvConfig
-from royalelearn.errors import Refusal, nearest, refuse_if
+from royalelearn.errors import Refusal, nearest
 from royalelearn.layout import Layout
-from royalelearn.rollout.env.cards import engine_names, form_problems
+from royalelearn.rollout.env import dealing
+from royalelearn.rollout.env.internals import client_overrides
 from royalelearn.rollout.env.masks import CachedTileParser
 from royalelearn.rollout.env.reward import ShapedReward
 from royalelearn.rollout.observation import UnitObsBuilder
 
-__all__ = ["KINDS", "deals_buttons", "make_env", "parts_of", "spare_engine", "spelled", "stock"]
+__all__ = ["KINDS", "make_env", "parts_of", "spare_engine", "stock"]
 
 KINDS: dict[str, type] = {
     "obs_builder": royalegym.ObsBuilder,
@@ -35,23 +37,28 @@ KINDS: dict[str, type] = {
 _ATTRIBUTES = {"termination_cond": "termination", "truncation_cond": "truncation"}
 _MOST_ROWS = 10_000
 """Of `EntityListObsBuilder`'s tables, whose sizes a stored file can name."""
-_TRIAL_DEALS = 1000
-HERO = 2
-"""A card's form in a `MatchSetup`. 0 is the plain one and 1 the evolved."""
 
 _spares = threading.local()
 
 
-def spare_engine(place: int = -1) -> Callable[[], RustEngine]:
+def _new_engine(client: str) -> RustEngine:
+    try:
+        return RustEngine(calibration_overrides=client_overrides(client) if client else None)
+    except ValueError as error:
+        raise Refusal(f"env.client cannot be {client!r}: {error}") from error
+
+
+def spare_engine(place: int = -1) -> Callable[[str], RustEngine]:
     """An engine takes 0.2 s to make and is as good as new after a reset, so each thread keeps some.
 
     The one at a `place` serves one env at a time.
     """
 
-    def engine() -> RustEngine:
-        if str(place) not in vars(_spares):
-            vars(_spares)[str(place)] = RustEngine()
-        return vars(_spares)[str(place)]  # type: ignore[no-any-return]
+    def engine(client: str) -> RustEngine:
+        engines: dict[tuple[int, str], RustEngine] = vars(_spares).setdefault("engines", {})
+        if (place, client) not in engines:
+            engines[place, client] = _new_engine(client)
+        return engines[place, client]
 
     return engine
 
@@ -63,7 +70,10 @@ def parts_of(env: ClashParallelEnv) -> dict[str, Any]:
 
 def stock(kind: type) -> dict[str, type]:
     """The classes of a kind that go by a bare name. None of them touches a file or an address."""
-    ours = {cls.__name__: cls for cls in (UnitObsBuilder, CachedTileParser, ShapedReward)}
+    ours = {
+        cls.__name__: cls
+        for cls in (UnitObsBuilder, CachedTileParser, ShapedReward, dealing.FieldDealer)
+    }
     return {
         name: cls
         for name, cls in (vars(royalegym) | ours).items()
@@ -79,7 +89,7 @@ def make_env(
     layout: Layout | None = None,
     *,
     adds_buttons: bool = False,
-    engine: Callable[[], RustEngine] = RustEngine,
+    engine: Callable[[str], Any] = _new_engine,
 ) -> ClashParallelEnv:
     """The env of `config`, with the ability buttons and the numbering of cards that `layout` has.
 
@@ -95,18 +105,18 @@ def make_env(
             "load_bot or config.Code."
         )
     if function:
-        return _called(function)
-    simulator = engine()
+        env = _called(function)
+        is_dealt = config.replaces_deck or config.opponent_decks != "same"
+        return _dealt_by_config(env, config, layout, adds_buttons) if is_dealt else env
+    simulator = engine(config.client)
     cards = simulator.cards()
 
     def dealer() -> Any:
         if config.state_mutator:
             return _build(config.state_mutator, "state_mutator")
-        return _dealer(spelled(config, cards))
+        return dealing.dealer(config, cards)
 
-    buttons = bool(layout and layout.actions.buttons)
-    if not buttons and (layout is None or (adds_buttons and not config.factory)):
-        buttons = deals_buttons(dealer(), cards)
+    buttons = _has_buttons(config, dealer(), cards, layout, adds_buttons)
     parser = config.action_parser or Component(name="CachedTileParser")
     if issubclass(stock(KINDS["action_parser"]).get(parser.name, object), GridActionParser):
         parser = structs.replace(parser, args={"ability_buttons": buttons, **parser.args})
@@ -140,51 +150,29 @@ def _called(function: Callable[[], Any]) -> ClashParallelEnv:
     return env
 
 
-def deals_buttons(mutator: royalegym.StateMutator, cards: Sequence[Any]) -> bool:
-    """Whether a champion or a hero turns up in many deals."""
-    rng = np.random.default_rng(0)
-    for _ in range(_TRIAL_DEALS):
-        try:
-            setup = mutator.build(rng, cards)
-        except ValueError as error:
-            raise Refusal(f"{type(mutator).__name__} cannot deal a battle: {error}") from error
-        if isinstance(setup, MatchSetup):
-            champions = {card.card_id for card in cards if card.champion}
-            if any(HERO in forms for forms in setup.forms or ()):
-                return True
-            if any(champions.intersection(deck) for deck in setup.decks):
-                return True
-        if type(mutator) is DefaultStateMutator and mutator.decks:
-            break  # every deal is this one
-    return False
+def _has_buttons(
+    config: EnvConfig, mutator: Any, cards: Sequence[Any], layout: Layout | None, adds: bool
+) -> bool:
+    if layout and (layout.actions.buttons or not adds):
+        return bool(layout.actions.buttons)
+    against = decks.opponents(config)
+    return dealing.needs_buttons(against, cards) or dealing.deals_buttons(mutator, cards)
 
 
-def spelled(config: EnvConfig, cards: Sequence[Any]) -> EnvConfig:
-    """With every card under the engine's own name for it."""
-    decks = [] if config.deck == "random" else config.decks
-    typed = [name for group in (*decks, config.evolved, config.heroes) for name in group]
-    exact = engine_names(typed, cards)
-    *decks, evolved, heroes = (
-        tuple(exact[name] for name in group) for group in (*decks, config.evolved, config.heroes)
-    )
-    problems = [f"{n} is in a deck twice" for deck in decks for n in deck if deck.count(n) > 1]
-    problems += [
-        f"{name} is evolved or a hero, but in no deck"
-        for name in evolved + heroes
-        if not any(name in deck for deck in decks)
-    ]
-    problems += form_problems(decks, evolved, heroes, cards)
-    refuse_if(dict.fromkeys(problems), "Cannot deal env.deck")
-    deck = config.deck if not decks else decks[0] if decks[0] == decks[1] else tuple(decks)
-    return structs.replace(config, deck=deck, evolved=evolved, heroes=heroes)
-
-
-def _dealer(config: EnvConfig) -> DefaultStateMutator:
-    if config.deck == "random":
-        return DefaultStateMutator()
-    form = dict.fromkeys(config.evolved, 1) | dict.fromkeys(config.heroes, HERO)
-    forms = [[form.get(name, 0) for name in deck] for deck in config.decks]
-    return DefaultStateMutator(decks=config.decks, forms=forms if form else None)
+def _dealt_by_config(
+    env: ClashParallelEnv, config: EnvConfig, layout: Layout | None, adds_buttons: bool
+) -> ClashParallelEnv:
+    """A function's env with the config's decks, and with ability buttons if those need them."""
+    cards, parser = env.engine.cards(), env.action_parser
+    if config.replaces_deck:
+        env.state_mutator = dealing.dealer(config, cards)
+    is_plain = type(parser) in stock(GridActionParser).values() and not vars(parser)["n_buttons"]
+    if not (is_plain and _has_buttons(config, env.state_mutator, cards, layout, adds_buttons)):
+        return env
+    options = {k: v for k, v in parser.config().items() if k in signature(type(parser)).parameters}
+    parts = parts_of(env)
+    parts["action_parser"] = type(parser)(**options | {"ability_buttons": True})
+    return ClashParallelEnv(env.engine, decision_ms=env.decision_ms, **parts)
 
 
 def _build(component: Component, slot: str) -> Any:

@@ -4,25 +4,47 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from royalegym.protocol import CardInfo
 
 from royalelearn.errors import nearest, refuse_if
 from royalelearn.rollout.env.internals import card_table
 
-__all__ = ["engine_names", "form_problems"]
+__all__ = [
+    "EVOLVED",
+    "HERO",
+    "Card",
+    "Listed",
+    "catalogue",
+    "forms_of",
+    "game_name",
+    "read_deck",
+    "written",
+]
+
+type Card = tuple[CardInfo, int]
+"""A card, and its form as a `MatchSetup` numbers it."""
+
+EVOLVED, HERO = 1, 2
+_MARKS = "", "Evo ", "Hero "
+_MARKED = re.compile(
+    r"(evo|evolved|hero)[\s_-]+(.+)|(.+?)[\s_(-]+(evo|evolved|evolution|hero)\)?", re.I
+)
 
 _GAME_NAMES = {
     "Barbarian Barrel": "BarbLog",
+    "Fire Spirit": "FireSpirits",
     "Giant Snowball": "Snowball",
     "Heal Spirit": "Heal",
+    "Ice Spirit": "IceSpirits",
     "Magic Archer": "EliteArcher",
     "Mother Witch": "WitchMother",
     "Royal Ghost": "Ghost",
     "Rune Giant": "GiantBuffer",
     "Spirit Empress": "MergeMaiden",
     "Void": "DarkMagic",
+    "Wall Breakers": "Wallbreakers",
     "Zappies": "MiniSparkys",
 }
 """Where the card table's display name is not the one that the game shows."""
@@ -33,43 +55,114 @@ _MOST_BUTTONS = 3
 def _table() -> dict[str, Any]:
     table = json.loads(card_table())
     return {
-        "shown": {card["name"]: card["display_name"] for card in table["cards"]},
+        "displayed": {card["display_name"]: card["name"] for card in table["cards"][::-1]},
+        "shown": {card["name"]: card["display_name"] for card in table["cards"]}
+        | {card: name for name, card in _GAME_NAMES.items()},
         "heroes": [hero["form_of"] for hero in table["hero_forms"]],
     }
 
 
-def form_problems(
-    decks: Sequence[Sequence[str]],
-    evolved: Sequence[str],
-    heroes: Sequence[str],
+def game_name(name: str) -> str:
+    """What the game calls the card that the engine calls `name`."""
+    return str(_table()["shown"].get(name, name))
+
+
+def written(card: Card, as_the_engine: bool = False) -> str:
+    """A card with its form, such as "Evo Firecracker"."""
+    info, form = card
+    return _MARKS[form] + (info.name if as_the_engine else game_name(info.name))
+
+
+def forms_of(card: CardInfo) -> list[int]:
+    """The forms that a card has besides its plain one."""
+    has = {EVOLVED: card.evo_cycle, HERO: card.name in _table()["heroes"]}
+    return [form for form in has if has[form]]
+
+
+class Listed(NamedTuple):
+    """A card as `royalelearn cards` shows it."""
+
+    name: str
+    elixir: int
+    kind: str
+    forms: list[str]
+
+
+def catalogue(cards: Sequence[CardInfo]) -> list[Listed]:
+    """Every card under the game's name, in the order of the alphabet."""
+    return sorted(
+        Listed(
+            game_name(card.name),
+            card.elixir,
+            "champion" if card.champion else str(card.card_kind).lower(),
+            [written((card, form)) for form in forms_of(card)],
+        )
+        for card in cards
+    )
+
+
+def read_deck(
+    typed: Sequence[str],
     cards: Sequence[CardInfo],
-) -> Iterator[str]:
-    """What the engine would not deal. All names are the engine's."""
-    by_name = {card.name: card for card in cards}
-    yield from (f"{name} has no evolution" for name in evolved if not by_name[name].evo_cycle)
-    yield from (f"{name} has no hero form" for name in heroes if name not in _table()["heroes"])
-    yield from (f"{name} cannot be both evolved and a hero" for name in evolved if name in heroes)
-    for deck in decks:
-        pressed = [name for name in deck if by_name[name].champion or name in heroes]
-        if len(pressed) > _MOST_BUTTONS:
-            yield f"a deck holds at most {_MOST_BUTTONS} champions and heroes: {', '.join(pressed)}"
+    evolved: Iterable[str] = (),
+    heroes: Iterable[str] = (),
+    key: str = "env.deck",
+) -> list[Card]:
+    """The cards that were typed, or a refusal if the engine would not deal them.
 
-
-def engine_names(typed: Iterable[str], cards: Sequence[CardInfo]) -> dict[str, str]:
-    """The engine's name for each name typed, in any case, spacing or number, or as in the game."""
-
-    def key(name: str) -> str:
-        return re.sub(r"[\W_]", "", name.lower()).removeprefix("the").removesuffix("s")
-
-    shown = {_table()["shown"].get(c.name, c.name): c.name for c in cards[::-1]}
-    shown |= {name: card for name, card in _GAME_NAMES.items() if card in shown.values()}
-    known = {key(name): card for name, card in (shown | {c.name: c.name for c in cards}).items()}
-    exact = {card.name for card in cards}
-    names = {name: name if name in exact else known.get(key(name), "") for name in typed}
-    unknown = [
-        f"no card is called {n!r}{nearest(n, sorted(exact) + list(shown))}"
-        for n in names
-        if not names[n]
+    Those named in `evolved` and `heroes` take that form, if they are in the deck.
+    """
+    marked = [
+        *map(_unmarked, typed),
+        *((n, EVOLVED) for n in evolved),
+        *((n, HERO) for n in heroes),
     ]
-    refuse_if(unknown, "Cannot deal env.deck")
-    return names
+    known = _spellings(tuple(cards))
+    exact = {card.name: card for card in cards}
+    found = [(exact.get(name) or known.get(_key(name)), form) for name, form in marked]
+    refuse_if(
+        (
+            f"no card is called {name!r}{nearest(name, map(game_name, exact))}"
+            for (name, _), (card, _) in zip(marked, found, strict=True)
+            if card is None
+        ),
+        f"Cannot deal {key}",
+    )
+    held = [card for card, _ in found[: len(typed)] if card]
+    forms = [{form for other, form in found if other is card and form} for card in held]
+    refuse_if(dict.fromkeys(_problems(held, forms)), f"Cannot deal {key}")
+    return [(card, max(each, default=0)) for card, each in zip(held, forms, strict=True)]
+
+
+def _problems(deck: Sequence[CardInfo], forms: Sequence[set[int]]) -> Iterator[str]:
+    pressed = []
+    for card, its_forms in zip(deck, forms, strict=True):
+        name = game_name(card.name)
+        if deck.count(card) > 1:
+            yield f"{name} is in a deck twice"
+        if len(its_forms) > 1:
+            yield f"{name} cannot be both evolved and a hero"
+        for form in its_forms - set(forms_of(card)):
+            yield f"{name} has no {'evolution' if form == EVOLVED else 'hero form'}"
+        if card.champion or HERO in its_forms:
+            pressed.append(name)
+    if len(pressed) > _MOST_BUTTONS:
+        yield f"a deck holds at most {_MOST_BUTTONS} champions and heroes: {', '.join(pressed)}"
+
+
+def _unmarked(text: str) -> tuple[str, int]:
+    if not (match := _MARKED.fullmatch(text.strip()[:100])):
+        return text, 0
+    return match[2] or match[3], HERO if (match[1] or match[4]).lower() == "hero" else EVOLVED
+
+
+def _key(name: str) -> str:
+    """The same for any case, spacing or number."""
+    return re.sub(r"[\W_]", "", name.lower()).removeprefix("the").removesuffix("s")
+
+
+@cache
+def _spellings(cards: Sequence[CardInfo]) -> dict[str, CardInfo]:
+    by_name = {card.name: card for card in cards}
+    names = _table()["displayed"] | _GAME_NAMES | {name: name for name in by_name}
+    return {_key(name): by_name[card] for name, card in names.items() if card in by_name}

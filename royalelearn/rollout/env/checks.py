@@ -9,7 +9,9 @@ import numpy as np
 import royalegym
 from royalegym.action import GridActionParser, mask_disagreements
 
+from royalelearn.config.experiment import EnvConfig
 from royalelearn.layout import MASK
+from royalelearn.rollout.env import building, dealing
 
 __all__ = ["mask_problems", "step_stock"]
 
@@ -44,10 +46,17 @@ def mask_problems(env: royalegym.ClashParallelEnv) -> Iterator[str]:
 class _Stock:
     """royalegym's own vector env with random players, and a stopwatch on its engines."""
 
-    def __init__(self, deck: Any) -> None:
-        self.vector = royalegym.ClashSelfPlayVecEnv(
-            _STOCK_BATTLES, lambda: royalegym.make_env(deck=deck), viser=None
-        )
+    def __init__(self, config: EnvConfig) -> None:
+        cards = building.spare_engine()("").cards()
+        buttons = dealing.deals_buttons(dealing.dealer(config, cards), cards)
+
+        def make_env() -> royalegym.ClashParallelEnv:
+            parser = royalegym.TileActionParser(ability_buttons=buttons)
+            return royalegym.make_env(
+                state_mutator=dealing.dealer(config, cards), action_parser=parser
+            )
+
+        self.vector = royalegym.ClashSelfPlayVecEnv(_STOCK_BATTLES, make_env, viser=None)
         self.obs, _ = self.vector.reset(seed=0)
         self.rng, self.in_engine = np.random.default_rng(0), 0.0
         for env in self.vector.envs:
@@ -66,9 +75,9 @@ class _Stock:
 _stock = cache(_Stock)
 
 
-def step_stock(seconds: float, deck: Any) -> tuple[int, float, float]:
+def step_stock(seconds: float, config: EnvConfig) -> tuple[int, float, float]:
     """Step stock royalegym with no learner: env steps, seconds, and seconds inside the engine."""
-    stock, player = _stock(deck), royalegym.RandomLegalOpponent(0.75)
+    stock, player = _stock(config), royalegym.RandomLegalOpponent(0.75)
     steps, stock.in_engine, start = 0, 0.0, time.perf_counter()
     while time.perf_counter() - start < seconds:
         actions = [player.act({}, mask, stock.rng) for mask in stock.obs[MASK]]

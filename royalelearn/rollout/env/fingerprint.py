@@ -70,7 +70,7 @@ def _trace(battle_env: BattleEnv) -> Iterator[tuple[str, bytes]]:
 
 def _check_mask(battle_env: BattleEnv, seat: int) -> None:
     parser, state = battle_env.env.action_parser, battle_env.env.battle_state
-    if type(parser) is CachedTileParser and not battle_env.skips:
+    if type(parser) is CachedTileParser and not battle_env.own.skips:
         stock = TileActionParser.action_mask(parser, state, seat)
         if not np.array_equal(stock, battle_env.mask(seat)):
             way_on = advice.setting("env.action_parser", "TileActionParser")

@@ -19,6 +19,7 @@ from royalegym.rust_engine import (
 __all__ = [
     "build_digest",
     "card_table",
+    "client_of",
     "client_overrides",
     "component_config",
     "engine_build_digest",
@@ -29,12 +30,20 @@ __all__ = [
     "tower_hp_frac",
 ]
 
+_OLDER_CLIENT = "15.535.29"
+
 mask_entries, mask_spaces = ObsBuilder._mask_entries, ObsBuilder._mask_space_entries
 
 
 def card_table() -> str:
     """The engine's whole card table, as JSON."""
     return embedded_card_table() or engine_cards_json_path()[0].read_text(encoding="utf-8")
+
+
+def client_of(engine: Any) -> str:
+    """`env.client` for an engine. Whether that makes the same engine is for the caller to check."""
+    is_changed = hasattr(engine, "config") and engine.config().get("calibration_overrides")
+    return _OLDER_CLIENT if is_changed else ""
 
 
 def plays_closed(parser: TileActionParser, state: BattleState) -> bool:

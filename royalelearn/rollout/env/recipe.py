@@ -21,6 +21,7 @@ from royalelearn.config.keys import check
 from royalelearn.errors import Refusal
 from royalelearn.layout import Layout
 from royalelearn.rollout.env import building, fingerprint
+from royalelearn.rollout.env.internals import client_of
 from royalelearn.rollout.env.wrapper import BattleEnv
 from royalelearn.tree import build
 
@@ -66,19 +67,29 @@ def _as_deck(mutator: Any, cards: tuple[str, ...]) -> dict[str, Any] | None:
     return {"deck": blue if blue == red else [blue, red], "evolved": evolved, "heroes": heroes}
 
 
-def write_down(build_env: Callable[[], ClashParallelEnv], layout: Layout) -> EnvConfig:
-    """Its components by name. If they alone would make another env, nothing is written down."""
+def write_down(
+    build_env: Callable[[], ClashParallelEnv], layout: Layout, asked: EnvConfig
+) -> EnvConfig:
+    """Its components by name. If they alone would make another env, only `asked`'s decks are."""
     env = build_env()
+    own = ("deck", "evolved", "heroes", "replaces_deck") if asked.replaces_deck else ()
+    given = {key: getattr(asked, key) for key in (*own, "opponent_decks")}
+    bare = EnvConfig(factory=UNNAMED, **given)
     keys: dict[str, Any] = {
         slot: build(_described(part, building.KINDS[slot]), Component)
         for slot, part in building.parts_of(env).items()
         if part
     }
-    if deck := _as_deck(env.state_mutator, tuple(card.name for card in env.engine.cards())):
+    cards = tuple(card.name for card in env.engine.cards())
+    if deck := given if own else _as_deck(env.state_mutator, cards):
         keys |= deck | {"state_mutator": None}
     delay = getattr(env.engine, "command_delay_ticks", (0, 0))[0]
-    recipe = EnvConfig(
-        factory=UNNAMED, decision_ms=env.decision_ms, command_delay_ticks=delay, **keys
+    recipe = replace(
+        bare,
+        client=client_of(env.engine),
+        decision_ms=env.decision_ms,
+        command_delay_ticks=delay,
+        **keys,
     )
     playable = for_playing(recipe)
     if playable.unnamed_parts:
@@ -90,13 +101,13 @@ def write_down(build_env: Callable[[], ClashParallelEnv], layout: Layout) -> Env
         )
         differing = layout.differs_in(fingerprint.behaviour(rebuilt))
     except Refusal:
-        return EnvConfig(factory=UNNAMED)
+        return bare
     if differing == ["rewards"] and not recipe.unnamed_parts:
         # A weight that was a numpy float32 rounds its products, and is written down as a float.
         paid = fingerprint.rewards(BattleEnv(env, skips_builds=False))
         if not np.allclose(fingerprint.rewards(rebuilt), paid, atol=1e-6 * abs(paid).max()):
             return replace(recipe, reward_fn=Component(name=f"<{type(env.reward_fn).__name__}>"))
-    return recipe if differing in ([], ["rewards"]) else EnvConfig(factory=UNNAMED)
+    return recipe if differing in ([], ["rewards"]) else bare
 
 
 def for_playing(config: EnvConfig) -> EnvConfig:

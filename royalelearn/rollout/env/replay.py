@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event
@@ -15,18 +15,29 @@ from royalegym.replay import Trace
 from royalegym.viser import ViserPublisher
 
 from royalelearn.batch import Episode
+from royalelearn.config.experiment import EnvConfig
 from royalelearn.errors import Refusal, refuse_if
+from royalelearn.rollout.env import guests
 from royalelearn.rollout.env.wrapper import SEATS, BattleEnv
 
 __all__ = ["Viewer", "page_and_trace", "record", "rewards"]
 
 
-def _replay(env: ClashParallelEnv, episode: Episode, gamma: float = 1.0) -> Iterator[Any]:
+type Guests = Mapping[str, EnvConfig] | None
+
+
+def _replay(
+    env: ClashParallelEnv, episode: Episode, gamma: float = 1.0, envs: Guests = None
+) -> Iterator[Any]:
     """Each decision's rewards. A recorder or viewer can change observations, so none is built."""
     battle_env = BattleEnv(env, skips_builds=True)
     logs = [dict(side.plays[:, :2].tolist()) for side in episode.sides]
     try:
-        battle_env.reset(episode.battle.seed, gamma)
+        theirs = [(envs or {}).get(player) for player in episode.battle.players]
+        battle_env.seat(
+            [guests.view(battle_env, each, None, None) if each else None for each in theirs]
+        )
+        battle_env.reset(episode.battle.seed, gamma, episode.battle.decks)
         for decision in range(episode.steps):
             if env.agents:
                 yield battle_env.step(*(log.get(decision, 0) for log in logs))[0]
@@ -40,10 +51,10 @@ def rewards(env: ClashParallelEnv, episode: Episode, gamma: float) -> list[float
     return [sum(each[seat] for each in paid) for seat in SEATS]
 
 
-def record(env: ClashParallelEnv, episode: Episode) -> Trace:
+def record(env: ClashParallelEnv, episode: Episode, envs: Guests = None) -> Trace:
     """The battle tick by tick, checked against its record and by royalegym's `verify_trace`."""
     recorder = env.recorder = ReplayRecorder()
-    deque(_replay(env, episode), maxlen=0)
+    deque(_replay(env, episode, envs=envs), maxlen=0)
     last = env.battle_state
     if env.agents:
         recorder.end(env.engine)

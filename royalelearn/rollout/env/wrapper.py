@@ -1,6 +1,7 @@
 """One env, driven so that an observation is built only when someone will read it."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,15 @@ from royalegym import (
 )
 from royalegym.protocol import BattleState, DeployResult
 
+from royalelearn.config.experiment import Deck
 from royalelearn.layout import MASK, Obs
+from royalelearn.rollout.env import dealing
 from royalelearn.rollout.env.building import parts_of
 from royalelearn.rollout.env.internals import remember, tower_hp_frac
 from royalelearn.rollout.observation import UnitObsBuilder
 from royalelearn.tree import Array
 
-__all__ = ["SEATS", "BattleEnv", "can_skip", "leader"]
+__all__ = ["SEATS", "BattleEnv", "View", "can_skip", "leader"]
 
 SEATS = ("blue", "red")
 
@@ -34,19 +37,46 @@ def can_skip(builder: Any) -> bool:
     return known and getattr(builder, "spell_aim_after_ticks", None) is None
 
 
-class _Deferred:
-    """Stands in for the env's builder, and hands back only the mask."""
+class View:
+    """How a player sees a battle and acts in it. If it `skips`, a step builds only its mask."""
 
-    def __init__(self, builder: Any) -> None:
-        self.builder, self.remembers = builder, type(builder) is not UnitObsBuilder
-        self.reset, self.load_memory = builder.reset, builder.load_memory
-        if self.remembers:
-            self.see_presses, self.see_runs = builder.see_presses, builder.see_runs
+    def __init__(self, builder: Any, parser: Any, skips: bool) -> None:
+        self.builder, self.parser, self.skips = builder, parser, skips and can_skip(builder)
+        self.remembers = type(builder) is not UnitObsBuilder
 
-    def build(self, state: BattleState, team: int, action_mask: Array) -> Obs:
-        if self.remembers:
-            remember(self.builder, state, team)
+
+class _BySeat:
+    """Stands in for an env's builder and parser, and hands each seat to its own view."""
+
+    ability_buttons = True
+    """Or the env would deal no hero. A player without buttons simply never presses one."""
+
+    def __init__(self, views: Sequence[View]) -> None:
+        self.views = views
+        builders = {id(view.builder): view.builder for view in views if view.remembers}.values()
+        for hook in ("reset", "load_memory", "see_presses", "see_runs"):
+            calls = [getattr(builder, hook) for builder in builders if hasattr(builder, hook)]
+            if calls or not hook.startswith("see"):
+                setattr(self, hook, partial(_call_each, calls))
+
+    def build(self, state: BattleState, team: int, action_mask: Array) -> Any:
+        view = self.views[team]
+        if not view.skips:
+            return view.builder.build(state, team, action_mask)
+        if view.remembers:
+            remember(view.builder, state, team)
         return {MASK: action_mask}
+
+    def action_mask(self, state: BattleState, team: int) -> Any:
+        return self.views[team].parser.action_mask(state, team)
+
+    def parse(self, action: int, state: BattleState, team: int) -> Any:
+        return self.views[team].parser.parse(action, state, team)
+
+
+def _call_each(calls: Sequence[Any], *arguments: Any) -> None:
+    for call in calls:
+        call(*arguments)
 
 
 def leader(state: BattleState) -> int:
@@ -93,7 +123,9 @@ class BattleEnv:
     """Drives a `ClashParallelEnv` by seat numbers."""
 
     def __init__(self, env: ClashParallelEnv, skips_builds: bool) -> None:
-        self.env, self.builder, self.parts = env, env.obs_builder, parts_of(env)
+        self.env, self.parts = env, parts_of(env)
+        self.guests: dict[Any, View] = {}
+        """Other players' views on this env's engine, kept since they are slow to make."""
         if type(env.termination) not in (GameOverCondition, _Ending):
             env.termination = _Ending(env.termination)
             env.reward_fn = _PaidAtEnding(env.reward_fn, env.termination)  # type: ignore[assignment]
@@ -101,12 +133,28 @@ class BattleEnv:
         self._latest: dict[str, Any] = {}
 
     def set_skipping(self, skips_builds: bool) -> None:
-        self.skips = skips_builds and can_skip(self.builder)
-        self.env.obs_builder = _Deferred(self.builder) if self.skips else self.builder  # type: ignore[assignment]
+        """Without skipping, the env is as it was given."""
+        self.own = View(self.parts["obs_builder"], self.parts["action_parser"], skips_builds)
+        self.seat([None, None])
 
-    def reset(self, seed: int, gamma: float) -> None:
-        _set_gamma(self.env.reward_fn, gamma)
-        self._latest, _ = self.env.reset(seed=seed)
+    def seat(self, guests: Sequence[View | None]) -> None:
+        """From the next reset, a seat with a view of its own uses that one."""
+        self.views = [guest or self.own for guest in guests]
+        by_seat: Any = _BySeat(self.views)
+        self.env.obs_builder = by_seat if self.own.skips or any(guests) else self.own.builder
+        self.env.action_parser = by_seat if any(guests) else self.own.parser
+
+    def reset(self, seed: int, gamma: float, decks: Sequence[Deck | None] = ()) -> None:
+        """A seat without a deck of its own holds what the env deals."""
+        env, options = self.env, {}
+        _set_gamma(env.reward_fn, gamma)
+        if any(decks):
+            options["setup"] = dealing.setup(env.state_mutator, decks, seed, env.engine.cards())
+        self._latest, _ = env.reset(seed=seed, options=options or None)
+
+    def restore(self, snapshot: bytes) -> None:
+        """Start from a saved state of the engine."""
+        self._latest, _ = self.env.reset(seed=0, options={"snapshot": snapshot})
 
     def step(self, blue: int, red: int) -> tuple[dict[str, float], bool, bool]:
         """The rewards by seat name, and whether the battle terminated or was truncated."""
@@ -118,13 +166,14 @@ class BattleEnv:
 
     def for_network(self, seat: int) -> Obs:
         """The observation, which may lack the other shapes of its mask."""
-        if type(self.builder) is UnitObsBuilder:
-            return self.builder.view(self.env.battle_state, seat) | {MASK: self.mask(seat)}
-        return self.observation(seat)
+        view = self.views[seat]
+        if view.remembers:
+            return self.observation(seat)
+        return {**view.builder.view(self.env.battle_state, seat), MASK: self.mask(seat)}
 
     def observation(self, seat: int) -> Obs:
-        if self.skips:
-            return self.builder.build(self.env.battle_state, seat, self.mask(seat))
+        if (view := self.views[seat]).skips:
+            return dict(view.builder.build(self.env.battle_state, seat, self.mask(seat)))
         # A user's builder may fill the same arrays again on its next call.
         return {key: np.array(value) for key, value in self._latest[SEATS[seat]].items()}
 

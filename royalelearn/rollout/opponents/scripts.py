@@ -1,5 +1,6 @@
 """Scripted players, each seated for one battle."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from math import prod
@@ -8,15 +9,17 @@ from typing import Any
 import numpy as np
 import royalegym
 
-from royalelearn import names
+from royalelearn import introspect, names
 from royalelearn.config.experiment import SCRIPTS
 from royalelearn.errors import Refusal
 from royalelearn.layout import MASK
 from royalelearn.rollout.env.wrapper import BattleEnv
+from royalelearn.rollout.opponents import boards, tactician, tactics
 from royalelearn.rollout.opponents.boards import StateReader
 from royalelearn.rollout.opponents.tactician import Temperament
+from royalelearn.tree import digest
 
-__all__ = ["Script", "refuse_unless_repeatable", "seat_script"]
+__all__ = ["Script", "refuse_unless_repeatable", "seat_script", "version"]
 
 type Script = Callable[[bool], int]
 """Told whether there is a choice to make, it gives the action."""
@@ -30,7 +33,7 @@ def seat_script(
     objects: Mapping[str, Any],
 ) -> Script:
     """Ours and royalegym's sit out forced decisions. A user's sees every observation."""
-    env, shape = battle_env.env, battle_env.env.action_parser.mask_plane_shape()
+    env, shape = battle_env.env, battle_env.views[seat].parser.mask_plane_shape()
     if name == "tactician":
         if shape is None:  # it can place a card only on a grid
             return lambda _: 0
@@ -64,6 +67,15 @@ def _users(name: str, objects: Mapping[str, Any]) -> Any:
     if not callable(getattr(cls, "act", None)):
         raise Refusal(f"{name} is no opponent: it has no act(obs, mask, rng)")
     return cls()
+
+
+def version(name: str, objects: Mapping[str, Any]) -> str:
+    """A hash of a script's code. Ratings take a script whose code has changed for a new player."""
+    if name == "tactician":
+        return digest([inspect.getsource(module) for module in (boards, tactician, tactics)])[:8]
+    if shipped := dict(royalegym.ladder()).get(name):
+        return digest(inspect.getsource(type(shipped)))[:8]
+    return digest(introspect.describe({"opponent": _users(name, objects)}))[:8]
 
 
 def refuse_unless_repeatable(

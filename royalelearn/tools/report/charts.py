@@ -1,6 +1,6 @@
 """The pictures of a report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import ceil
 from typing import Any
 
@@ -11,10 +11,22 @@ from matplotlib.ticker import EngFormatter
 
 from royalelearn.kernels.sprt import SCORES
 from royalelearn.nets.scene import HEIGHT, WIDTH
+from royalelearn.tools.evaluation import scores_by
 from royalelearn.tools.report.history import X_AXIS, History
 from royalelearn.tools.report.standings import leaderboard
 
-__all__ = ["METRICS", "card_use", "curves", "head_to_head", "placements", "rating", "time_spent"]
+__all__ = [
+    "METRICS",
+    "bands",
+    "card_use",
+    "curves",
+    "deck_scores",
+    "head_to_head",
+    "matchup_matrix",
+    "placements",
+    "rating",
+    "time_spent",
+]
 
 _CURVES = {
     "env/score/tactician@seat": "score against tactician",
@@ -34,7 +46,7 @@ _PHASES = {"time/collect": "playing", "time/step": "learning", "time/checkpoint"
 _ELO = [f"ladder/live_elo{end}" for end in ("", "_low", "_high")]
 METRICS = [*_CURVES, *_PHASES, *_ELO, "ladder/champion_elo"]
 
-_MOST_PLAYERS, _MOST_CARDS = 14, 16
+_MOST_PLAYERS, _MOST_CARDS, _MOST_DECKS = 14, 16, 30
 _TOWERS = ((7, 1, 4), (2, 5, 3), (13, 5, 3))
 
 
@@ -67,7 +79,7 @@ def rating(runs: Sequence[History]) -> Figure:
     return figure
 
 
-def curves(runs: Sequence[History]) -> Figure:
+def _panels(runs: Sequence[History]) -> tuple[Figure, dict[str, Any]]:
     """A panel for each metric that was measured, the user's own among them."""
     measured = {
         name for run in runs for name, curve in run.curves.items() if np.isfinite(curve).any()
@@ -77,11 +89,40 @@ def curves(runs: Sequence[History]) -> Figure:
     figure, panels = _figure(2.1 * rows, rows, 4)
     for axes, metric in zip(panels, shown, strict=False):
         axes.set_title(_CURVES.get(metric, metric), fontsize=10)
+    for axes in panels[len(shown) :]:
+        axes.remove()
+    return figure, dict(zip(shown, panels, strict=False))
+
+
+def curves(runs: Sequence[History]) -> Figure:
+    """Each run's learning curves."""
+    figure, panels = _panels(runs)
+    for metric, axes in panels.items():
         for at, run in enumerate(runs):
             if metric in run.curves:
                 _line(axes, run, metric, color=f"C{at}", linewidth=1)
-    for axes in panels[len(shown) :]:
-        axes.remove()
+    return figure
+
+
+def bands(groups: Mapping[str, Sequence[History]]) -> Figure:
+    """Each group's mean curves, with a band from its lowest run to its highest."""
+    figure, panels = _panels([run for runs in groups.values() for run in runs])
+    for metric, axes in panels.items():
+        for at, runs in enumerate(groups.values()):
+            known = [(run, ~np.isnan(run.curves.get(metric, np.nan))) for run in runs]
+            points = [(r.curves[X_AXIS][k], r.curves[metric][k]) for r, k in known if k.any()]
+            if points:
+                steps = np.linspace(max(x[0] for x, _ in points), min(x[-1] for x, _ in points))
+                values = np.array([np.interp(steps, x, y) for x, y in points])
+                axes.plot(steps, values.mean(0), color=f"C{at}", linewidth=1)
+                axes.fill_between(
+                    steps, values.min(0), values.max(0), color=f"C{at}", alpha=0.2, lw=0
+                )
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    keys = [Rectangle((0, 0), 1, 1, color=f"C{at}") for at in range(len(groups))]
+    figure.legend(
+        keys, [f" {label}" for label in groups], loc="outside upper center", frameon=False
+    )
     return figure
 
 
@@ -113,12 +154,38 @@ def head_to_head(run: History) -> Figure:
             one, other = (names.index(results.players[at]) for at in pairing)
             scores[one, other] = counts @ SCORES / counts.sum()
             scores[other, one] = 1 - scores[one, other]
+    return _matrix(scores, names, names)
+
+
+def deck_scores(run: History) -> Figure:
+    """The score against each deck, with its 95% interval, the worst first."""
+    found = scores_by((opposing, score) for _, opposing, score in run.matchups)
+    shown = sorted(found.items(), key=lambda item: item[1])[:_MOST_DECKS]
+    score, low, high, _ = np.array([each for _, each in shown]).T
+    figure, (axes,) = _figure(1 + 0.25 * len(shown), width=7)
+    labels = [f"{name} ({each.games})" for name, each in shown]
+    axes.errorbar(score, labels, xerr=[score - low, high - score], fmt="o", capsize=3)
+    axes.axvline(0.5, color="grey", linewidth=0.8)
+    axes.set(xlim=(0, 1), xlabel="score")
+    axes.invert_yaxis()
+    return figure
+
+
+def matchup_matrix(run: History) -> Figure:
+    """The score of each own deck against each opposing one."""
+    found = scores_by(((own, opposing), score) for own, opposing, score in run.matchups)
+    rows, columns = (sorted(set(names))[:_MOST_DECKS] for names in zip(*found, strict=True))
+    scores = [[found[r, c].score if (r, c) in found else np.nan for c in columns] for r in rows]
+    return _matrix(np.array(scores), rows, columns)
+
+
+def _matrix(scores: Any, rows: Sequence[str], columns: Sequence[str]) -> Figure:
     figure, (axes,) = _figure(6, width=7)
     axes.imshow(scores, cmap="RdBu", vmin=-0.3, vmax=1.3)
     for row, column in np.argwhere(~np.isnan(scores)):
         axes.text(column, row, f"{scores[row, column]:.2f}", ha="center", va="center", fontsize=8)
-    axes.set_xticks(range(len(names)), names, rotation=45, ha="right")
-    axes.set_yticks(range(len(names)), names)
+    axes.set_xticks(range(len(columns)), columns, rotation=45, ha="right")
+    axes.set_yticks(range(len(rows)), rows)
     return figure
 
 

@@ -9,7 +9,10 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
+from royalelearn.batch import Episode, script_of
+from royalelearn.kernels.matchups import own_seats
 from royalelearn.kernels.metrics import declaration
+from royalelearn.rollout.env.cards import game_name
 from royalelearn.state import State
 from royalelearn.storage import checkpoint, folders, logs
 from royalelearn.tree import Array
@@ -31,6 +34,8 @@ class History(NamedTuple):
     totals: dict[str, float]
     placements: dict[str, Array]
     """For each card, the most played first: [height, width] counts over the recent battles."""
+    matchups: list[tuple[str, str, float]]
+    """The own deck, the opposing one and the score, for recent battles against networks."""
     alarms: list[logs.Row]
 
 
@@ -48,12 +53,23 @@ def read(run: Path, metrics: Sequence[str]) -> History:
     if len(table):
         counts = np.add.reduceat(~np.isnan(table), starts, dtype=int)
         means = np.add.reduceat(np.nan_to_num(table), starts) / np.where(counts, counts, np.nan)
+    source = home / logs.EPISODES
+    recent = [
+        logs.episode(row, source) for _, row in islice(logs.backwards(source), RECENT_BATTLES)
+    ]
+    seats = [(each, at) for each in recent for at in own_seats(each.battle, state.config.env)]
     return History(
         name=home.resolve().name,
         state=state,
         curves=dict(zip(names, means.T, strict=True)),
         totals=dict(zip(names, np.nansum(table, 0).tolist(), strict=True)),
-        placements=_placements(home / logs.EPISODES, state),
+        placements=_placements(seats, state),
+        matchups=[
+            (own.name if own else "yours", opposing.name, episode.sides[seat].score)
+            for episode, seat in seats
+            for own, opposing in [(episode.battle.decks[seat], episode.battle.decks[1 - seat])]
+            if opposing and not script_of(episode.battle.players[1 - seat])
+        ],
         alarms=[row for _, row in islice(logs.backwards(home / logs.ALARMS), 100)][::-1],
     )
 
@@ -73,16 +89,14 @@ def _table(path: Path, names: Sequence[str]) -> Array:
     return np.array(rows, float).reshape(-1, len(names))
 
 
-def _placements(path: Path, state: State) -> dict[str, Array]:
+def _placements(seats: Sequence[tuple[Episode, int]], state: State) -> dict[str, Array]:
     actions, cards = state.layout.actions, state.layout.cards
     cells: dict[str, Counter[int]] = defaultdict(Counter)
-    for _, row in islice(logs.backwards(path), RECENT_BATTLES):
-        episode = logs.episode(row, path)
-        for seat in filter(episode.battle.learns, (0, 1)):
-            _, played, card_places = episode.sides[seat].plays.T
-            for option, cell, card in zip(*actions.decode(played), card_places, strict=True):
-                if option < actions.slots and 0 <= card < len(cards):
-                    cells[cards[card]][cell] += 1
+    for episode, seat in seats:
+        _, played, card_places = episode.sides[seat].plays.T
+        for option, cell, card in zip(*actions.decode(played), card_places, strict=True):
+            if option < actions.slots and 0 <= card < len(cards):
+                cells[game_name(cards[card])][cell] += 1
     return {
         card: np.bincount(list(used), list(used.values()), actions.cells).reshape(
             actions.height, -1

@@ -3,6 +3,7 @@
 import warnings
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from html import escape
 from io import BytesIO
 from pathlib import Path
@@ -14,9 +15,9 @@ from matplotlib.figure import Figure
 from royalelearn.tools.report import charts, history
 from royalelearn.tools.report.standings import HEADS, leaderboard
 
-__all__ = ["report"]
+__all__ = ["HEAD", "drawing", "picture", "report", "table"]
 
-_HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
+HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
 <meta name="viewport" content="width=device-width"><title>royalelearn report</title>
 <style>
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em }
@@ -30,38 +31,52 @@ _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.
 def report(runs: Sequence[Path]) -> str:
     """The page about these runs."""
     histories = [history.read(run, charts.METRICS) for run in runs]
-    # A name may hold a letter that the font lacks. The page's own text still shows it.
+    with drawing():
+        return "\n".join([HEAD, *_together(histories), *(p for h in histories for p in _alone(h))])
+
+
+@contextmanager
+def drawing() -> Iterator[None]:
+    """Our style, and no warning about a letter that the font lacks. The page's text has it."""
     with (
         matplotlib.rc_context(_STYLE),
         warnings.catch_warnings(action="ignore", category=UserWarning),
     ):
-        return "\n".join([_HEAD, *_together(histories), *(p for h in histories for p in _alone(h))])
+        yield
 
 
 def _together(runs: Sequence[history.History]) -> Iterator[str]:
     yield f"<h1>{escape(', '.join(run.name for run in runs))}</h1>"
     caption = "The live policy with its 95% interval, and the champion dotted."
-    yield _picture("Rating", caption, charts.rating(runs))
-    yield _picture("Learning curves", "Against env steps.", charts.curves(runs))
-    yield _picture("Where the time went", "", charts.time_spent(runs))
+    yield picture("Rating", caption, charts.rating(runs))
+    yield picture("Learning curves", "Against env steps.", charts.curves(runs))
+    yield picture("Where the time went", "", charts.time_spent(runs))
 
 
 def _alone(run: history.History) -> Iterator[str]:
     counters = run.state.counters
     yield f"<h2>{escape(run.name)}</h2>"
     yield f"<p>Saved at {counters.iteration:,} iterations and {counters.battles:,} battles.</p>"
-    yield _table("Leaderboard", HEADS, (each.cells() for each in leaderboard(run.state)))
+    yield table("Leaderboard", HEADS, (each.cells() for each in leaderboard(run.state)))
     caption = "The row's score against the column, in gate games."
-    yield _picture("Head to head", caption, charts.head_to_head(run))
-    caption = f"By learning seats in the last {history.RECENT_BATTLES:,} battles."
-    yield _picture("Card use", caption, charts.card_use(run))
+    yield picture("Head to head", caption, charts.head_to_head(run))
+    if run.matchups:
+        caption = f"In the last {history.RECENT_BATTLES:,} battles, against itself and its pool."
+        yield picture("Score against each deck", caption, charts.deck_scores(run))
+    if len({own for own, _, _ in run.matchups}) > 1:
+        yield picture(
+            "Matchups", "The row's deck against the column's.", charts.matchup_matrix(run)
+        )
+    caption = f"Of your deck, in the last {history.RECENT_BATTLES:,} battles."
+    yield picture("Card use", caption, charts.card_use(run))
     if run.state.layout.actions.is_grid:
-        yield _picture("Placement", "The own side is at the bottom.", charts.placements(run))
+        yield picture("Placement", "The own side is at the bottom.", charts.placements(run))
     columns = "iteration", "alarm", "meaning", "advice"
-    yield _table("Alarms", columns, ([row.get(name) for name in columns] for row in run.alarms))
+    yield table("Alarms", columns, ([row.get(name) for name in columns] for row in run.alarms))
 
 
-def _picture(title: str, caption: str, figure: Figure) -> str:
+def picture(title: str, caption: str, figure: Figure) -> str:
+    """A figure under its heading, as HTML. The title and caption are ours, and not escaped."""
     png = BytesIO()
     figure.savefig(png, format="png", dpi=150)
     source, width = b64encode(png.getvalue()).decode(), round(100 * figure.get_figwidth())
@@ -69,7 +84,9 @@ def _picture(title: str, caption: str, figure: Figure) -> str:
     return f"<h3>{title}</h3><p>{caption}</p>{image}"
 
 
-def _table(title: str, heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def table(title: str, heads: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Rows of any text under their heading, as HTML."""
+
     def line(tag: str, cells: Sequence[object]) -> str:
         return f"<tr>{''.join(f'<{tag}>{escape(str(cell))}</{tag}>' for cell in cells)}</tr>"
 

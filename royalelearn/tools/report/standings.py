@@ -46,7 +46,9 @@ def leaderboard(state: State) -> list[Standing]:
             ratings.players, zip(*(column.tolist() for column in columns), strict=True), strict=True
         )
     )
-    if live := rating.live(ladder.recent, ratings, state.config.ladder.prior_elo):
+    if live := rating.live(
+        ladder.recent, ratings, state.config.ladder.prior_elo, state.matchups.edge
+    ):
         rated[LIVE], games[LIVE] = live[:3], live.games
     roles = {member.name: "pool" for member in ladder.pool} | {
         ladder.champion: "champion",

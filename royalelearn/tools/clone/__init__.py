@@ -1,0 +1,1 @@
+"""`clone`: fitting a bot to someone else's play."""
