@@ -14,6 +14,12 @@ from royalelearn.kernels.metrics import METRICS, POPULATIONS
 DOCS = Path(__file__).parent
 ROOT = DOCS.parent
 
+MEANINGS = {
+    (cls, name): meaning
+    for module in (config.experiment, config.runtime)
+    for cls, name, meaning in field_docs(module)
+}
+
 SCHEDULES = """\
 ## Schedules
 
@@ -41,7 +47,7 @@ def keys(part, defaults, prefix=""):
         if prefix + name in defaults:
             default = defaults[prefix + name]
             shown = "" if default is None else f"`{json.dumps(default)}`"
-            yield f"`{prefix}{name}`", shown, field_docs(type(part))[name]
+            yield f"`{prefix}{name}`", shown, MEANINGS[type(part), name]
         elif isinstance(value, Struct):
             yield from keys(value, defaults, f"{prefix}{name}.")
 

@@ -211,7 +211,7 @@ def test_rock_paper_scissors_is_not_transitive():
 def test_the_live_policys_games_never_move_the_fit(iteration):
     batch = smoke_batch(iteration)
     episodes = [
-        replace(e, sides=e.sides[::-1]) if e.battle.purpose != "gate" else e for e in batch.episodes
+        replace(e, sides=e.sides[::-1]) if "live" in e.battle.players else e for e in batch.episodes
     ]
     turned, straight = (
         rl.step(smoke_state(iteration), replace(batch, episodes=episodes)),
@@ -222,7 +222,9 @@ def test_the_live_policys_games_never_move_the_fit(iteration):
 
 
 def test_each_gate_game_enters_the_results_once():
-    games = sum(e.battle.purpose == "gate" for at in range(14) for e in smoke_batch(at).episodes)
+    games = sum(
+        e.battle.purpose in ("gate", "rating") for at in range(14) for e in smoke_batch(at).episodes
+    )
     ladder = smoke_state(14).ladder
     assert (
         games

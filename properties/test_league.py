@@ -43,6 +43,7 @@ def history(state, seed, iterations=16):
             env_steps=now.env_steps + STEPS * len(episodes),
             battles=now.battles + len(episodes),
             evaluation_battles=now.evaluation_battles + evaluation,
+            rating_battles=now.rating_battles + sum(e.battle.purpose == "rating" for e in episodes),
         )
         standings = ladder.step(state.ladder, episodes, live_actor(state), counters, state.config)
         after = replace(state, counters=counters, ladder=standings, upcoming=plan_ahead(state))
@@ -126,7 +127,7 @@ def test_a_verdict_decides_who_joins_the_pool_and_who_is_champion(league, seed):
         assert {"snap:v0", after.champion} <= set(has)
         assert len(has) == min(len(had) + joins, league.config.ladder.pool_size)
         assert name in after.ratings.players
-        assert after.ratings.elo[after.ratings.players.index("scripted:patient")] == 0
+        assert after.ratings.elo[after.ratings.players.index("scripted:tactician")] == 0
 
 
 @given(leagues(), seeds)

@@ -78,7 +78,7 @@ def with_leaf(node, path, value):
     if not path:
         return value
     branches = tree.children(node)
-    name = next(key for key in branches if f"{path}.".startswith(f"{key}."))
+    name = max((key for key in branches if f"{path}.".startswith(f"{key}.")), key=len)
     branches[name] = with_leaf(branches[name], path[len(name) + 1 :], value)
     return tuple(branches.values()) if isinstance(node, tuple) else FrozenMap(branches)
 

@@ -10,7 +10,7 @@ from royalelearn import introspect
 from royalelearn.errors import Refusal, nearest
 from royalelearn.tree import digest
 
-__all__ = ["GIVEN", "known", "module_of", "name_of", "part", "resolve"]
+__all__ = ["GIVEN", "is_code", "known", "module_of", "name_of", "part", "resolve"]
 
 GIVEN = "given:"
 
@@ -25,6 +25,11 @@ def module_of(text: str) -> str | None:
     """The module that `resolve` would import for this text, or None if it names none."""
     match = re.fullmatch(r"((?!\d)\w+(?:\.\w+)*):(?!\d)\w+", text)
     return match[1] if match and match[1] not in _NOT_MODULES else None
+
+
+def is_code(text: str) -> bool:
+    """Whether a text is a name for `resolve`."""
+    return text.startswith(GIVEN) or module_of(text) is not None
 
 
 def name_of(code: Any) -> str:

@@ -55,7 +55,7 @@ def test_json_with_dotted_keys_is_the_same_as_toml(tmp_path):
         ("c.toml", 'run_name = "../elsewhere"', "run_name cannot be"),
         ("c.toml", "rollout.battles = 1.5", "rollout.battles cannot be 1.5"),
         ("c.toml", 'env.deck = ["Knight"]', "8 card names"),
-        ("c.toml", 'env = {factory = "a:b", decision_ms = 250}', "no other env key"),
+        ("c.toml", 'env = {factory = "a:b", decision_ms = 250}', "only the decks can be set"),
         ("c.toml", "ppo.gamma = 1.01", "above 1"),
         ("c.toml", 'ppo.gamma = {kind = "piecewise", points = [[5, 1], [1, 0]]}', "rising order"),
     ],
@@ -97,7 +97,7 @@ def test_card_names_may_be_typed_as_the_game_shows_them():
     assert rl.init(smoke({"env.deck": typed})).config.env.deck == exact
     with pytest.raises(rl.Refusal, match=r"(?s)did you mean 'Knight'.*did you mean 'Fireball'"):
         rl.init(smoke({"env.deck": ["Knigt", "Firebal", *typed[2:]]}))
-    with pytest.raises(rl.Refusal, match="Archer is in a deck twice"):
+    with pytest.raises(rl.Refusal, match="Archers is in a deck twice"):
         rl.init(smoke({"env.deck": ["archer", *typed[1:]]}))
 
 

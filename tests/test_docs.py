@@ -1,5 +1,6 @@
 """The manual's examples run, and its generated pages are current."""
 
+import json
 import os
 import re
 import shlex
@@ -7,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from zipfile import ZipFile
 
 import pytest
 
@@ -15,6 +17,8 @@ from docs.generate import PAGES
 from tests.support import ROOT, cli
 
 MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+OF_1_0 = ZipFile(ROOT / "tests/stored/examples-1.0.zip")
+"""That release's pages and notebooks that have examples, as commit a709d3b has them."""
 QUICKER = [
     "--set=rollout.max_decisions=60",
     "--set=rollout.battles=4",
@@ -37,19 +41,29 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def blocks(page):
-    return re.findall(
-        r"^```(sh|python|toml)( file=\S+)?\n(.*?)^```",
-        page.read_text(encoding="utf-8"),
-        re.M | re.S,
-    )
+def blocks(text):
+    return re.findall(r"^```(sh|python|toml)( file=\S+)?\n(.*?)^```", text, re.M | re.S)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", [page for page in MANUAL if blocks(page)], ids=lambda page: page.name
+    "page", [p for p in MANUAL if blocks(p.read_text(encoding="utf-8"))], ids=lambda page: page.name
 )
 def test_the_examples_of_a_page_run_in_order(page, tmp_path):
+    run_examples(page.read_text(encoding="utf-8"), tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", OF_1_0.namelist())
+def test_the_examples_of_release_1_0_still_run(name, tmp_path):
+    text = OF_1_0.read(name).decode()
+    if name.endswith(".ipynb"):
+        cells = [cell for cell in json.loads(text)["cells"] if cell["cell_type"] == "code"]
+        text = "".join(f"```python\n{''.join(cell['source'])}\n```\n" for cell in cells)
+    run_examples(text, tmp_path, {"MPLBACKEND": "agg"})
+
+
+def run_examples(page, tmp_path, variables=None):
     """Runs are made short, and `RUN` is the page's first."""
     script = ""
     for language, file, text in blocks(page):
@@ -68,9 +82,11 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path):
                     "resume": ["--until-iterations=9"],
                 }.get(words[0], [])
                 run = next(tmp_path.glob("runs/run-*"), None)
-                cli(*(run if word == "RUN" else word for word in words), cwd=tmp_path)
+                cli(*(word.replace("RUN", str(run)) for word in words), cwd=tmp_path)
     (tmp_path / "page.py").write_text(script)
-    subprocess.run([sys.executable, "page.py"], cwd=tmp_path, check=True)
+    subprocess.run(
+        [sys.executable, "page.py"], cwd=tmp_path, check=True, env=os.environ | (variables or {})
+    )
 
 
 @pytest.mark.slow
@@ -89,7 +105,7 @@ def test_the_notebooks_run(path, tmp_path):
         for output in cell.get("outputs", [])
         for kind in output.get("data", {})
     }
-    assert ("image/png" if path.stem == "fork" else "text/html") in shown
+    assert {"fork": "image/png", "tour": "text/html", "own_parts": "text/plain"}[path.stem] in shown
 
 
 @pytest.mark.slow

@@ -76,7 +76,7 @@ def test_it_is_an_ordinary_opponent_on_our_observation_and_on_royalegyms(make_en
 
 
 def test_it_says_when_it_cannot_read_an_observation():
-    env = royalegym.make_env(obs_builder=royalegym.SpatialObsBuilder(enemy_last_card=True))
+    env = royalegym.make_env(obs_builder=royalegym.SpatialObsBuilder(evolutions=True))
     with pytest.raises(rl.Refusal, match="make_env"):
         royalegym.play_battle(env, rl.Tactician())
 

@@ -2,7 +2,7 @@
 
 from royalelearn.config import experiment, runtime
 from royalelearn.config.experiment import Experiment
-from royalelearn.config.fields import Documented
+from royalelearn.config.fields import document
 from royalelearn.config.keys import nested, override, settings
 from royalelearn.config.profiles import profile
 from royalelearn.config.reading import load
@@ -22,6 +22,5 @@ __all__ = [
     "settings",
 ]
 
-for _section in (*vars(experiment).values(), *vars(runtime).values()):
-    if isinstance(_section, type) and _section.__module__.startswith(__name__):
-        _section.__doc__ = Documented(_section.__doc__ or "")  # type: ignore[assignment]
+document(experiment)
+document(runtime)

@@ -2,30 +2,24 @@
 
 import ast
 import inspect
-from functools import cache
+from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
+from types import ModuleType
 
-__all__ = ["Documented", "field_docs"]
-
-
-@cache
-def field_docs(cls: type) -> dict[str, str]:
-    """What each field of a class means, from its source."""
-    (definition,) = ast.parse(inspect.getsource(cls)).body
-    return {
-        ast.unparse(field.target): " ".join(ast.literal_eval(doc.value).split())
-        for field, doc in pairwise(getattr(definition, "body", ()))
-        if isinstance(field, ast.AnnAssign) and isinstance(doc, ast.Expr)
-    }
+__all__ = ["document", "field_docs"]
 
 
-class Documented:
-    """As `__doc__`, has `help()` list the fields. The source is read only then."""
+def field_docs(module: ModuleType) -> Iterator[tuple[type, str, str]]:
+    """Each documented field of a module's classes: its class, its name, and what it means."""
+    for definition in ast.parse(inspect.getsource(module)).body:
+        if isinstance(definition, ast.ClassDef):
+            for field, doc in pairwise(definition.body):
+                if isinstance(field, ast.AnnAssign) and isinstance(doc, ast.Expr):
+                    meaning = " ".join(ast.literal_eval(doc.value).split())
+                    yield getattr(module, definition.name), ast.unparse(field.target), meaning
 
-    def __init__(self, summary: str) -> None:
-        self.summary = summary
 
-    def __get__(self, _instance: Any, owner: type) -> str:
-        fields = (f"{name}\n    {doc}" for name, doc in field_docs(owner).items())
-        return "\n".join([self.summary, "", *fields])
+def document(module: ModuleType) -> None:
+    """Add the fields to their classes' docstrings, so that `help()` shows them."""
+    for cls, name, meaning in field_docs(module):
+        cls.__doc__ = f"{cls.__doc__}\n\n{name}: {meaning}"

@@ -32,7 +32,7 @@ class Parcel:
     """
 
     def __init__(self, value: Any, code_names: list[str]) -> None:
-        named = {name: names.resolve(name, Any) for name in code_names if ":" in name}
+        named = {name: names.resolve(name, Any) for name in filter(names.is_code, code_names)}
         self.value, self._forms, self._error = value, [], ""
         if not (value or named):
             self.key, self._reloads, self._forms = "", 0, [pickle.dumps((value, named))]

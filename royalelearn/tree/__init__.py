@@ -212,7 +212,7 @@ def field_types(kind: type[Struct]) -> dict[str, Any]:
 def with_value[T](tree: T, path: str, value: Any) -> T:
     """A copy of `tree` with `value` at the dotted `path`. All else is shared, not copied."""
     branches = children(tree) or {}
-    name = next((key for key in branches if f"{path}.".startswith(f"{key}.")), None)
+    name = max((key for key in branches if f"{path}.".startswith(f"{key}.")), key=len, default=None)
     if name is None:
         raise Refusal(f"{type(tree).__name__} has nothing at {path!r}{nearest(path, branches)}")
     if rest := path[len(name) + 1 :]:
