@@ -135,6 +135,8 @@ class Side(Node, frozen=True, kw_only=True):
     """int32 [plays, 3]: decision, action, and the card as its place in `Layout.cards` or -1."""
     deck: tuple[str, ...] = ()
     """The cards that it held, under the game's names."""
+    damage: FrozenMap[int] = FrozenMap()
+    """An estimate of the hitpoints that a learning seat's towers lost to each enemy card."""
 
 
 class Episode(Node, frozen=True, kw_only=True):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
+from msgspec.structs import replace
 
 from royalelearn.layout import MASK, Layout, Obs
 from royalelearn.tree import Array, FrozenMap, Node, children
@@ -16,6 +17,7 @@ __all__ = [
     "stack",
     "taker",
     "unpack",
+    "vector_entries",
 ]
 
 
@@ -95,6 +97,13 @@ def taker(packed: Packed) -> Callable[[Array], Packed]:
     return lambda rows: Packed(
         masks=packed.masks[rows], columns=FrozenMap({key: taken(key, rows) for key in stops})
     )
+
+
+def vector_entries(packed: Packed, layout: Layout, places: Sequence[int]) -> Array:
+    """[rows, places] of the observations' `vector`, without unpacking all of it at once."""
+    take = taker(replace(packed, columns=FrozenMap({"vector": packed.columns["vector"]})))
+    pieces = np.array_split(np.arange(len(packed.masks)), 1 + len(packed.masks) // 1024)
+    return np.concatenate([unpack(take(at), layout)["vector"][:, places] for at in pieces])
 
 
 def concatenate[T](parts: Sequence[T]) -> T:

@@ -186,6 +186,15 @@ class Matchups(Node, frozen=True, kw_only=True):
     """Its running score where the live policy plays both sides, which is the deck's own doing."""
 
 
+class Odds(Node, frozen=True, kw_only=True):
+    """The fit that turns the critic's value into a chance of winning."""
+
+    weights: Array
+    """float64 [features]"""
+    precision: Array
+    """float64 [features, features]: how sure it is of them."""
+
+
 class Report(Node, frozen=True, kw_only=True):
     """What the last iteration measured. What it did not measure is absent."""
 
@@ -208,6 +217,7 @@ class State(Node, frozen=True, kw_only=True):
     """For each alarm, the iterations running in which its condition held."""
     report: Report
     matchups: Matchups = Matchups()
+    odds: Odds | None = None
     upcoming: Plan | None = None
     """With `rollout.overlap`, the next plan, made before the latest update."""
     upcoming_basis: str = ""
@@ -226,3 +236,5 @@ class SavedBot(Node, frozen=True, kw_only=True):
     """A digest of the settings and env of the run that it came from, if that is known."""
     env_steps: int = 0
     """How far that run had come."""
+    odds: Array | None = None
+    """`Odds.weights`. A bot that has them keeps its critic too, for reviewing battles."""

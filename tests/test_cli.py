@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
 
@@ -171,3 +172,7 @@ def test_the_default_config_is_the_same_straight_on_one_worker_and_resumed_on_tw
     straight, resumed = sorted((tmp_path / "runs").iterdir())
     cli("resume", "--run", resumed, "--until-iterations", 6, cwd=tmp_path)
     assert cli("diff-state", straight, resumed, cwd=tmp_path) == "no differences\n"
+
+
+def test_the_version_is_the_packages(invoke):
+    assert invoke("--version") == f"royalelearn {metadata.version('royalelearn')}\n"

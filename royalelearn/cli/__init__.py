@@ -2,11 +2,12 @@
 
 import sys
 from io import TextIOWrapper
+from typing import Annotated
 
 import typer
 
-from royalelearn import advice
-from royalelearn.cli import experiments, inspecting, playing, training
+from royalelearn import __version__, advice
+from royalelearn.cli import experiments, inspecting, playing, training, watching
 from royalelearn.errors import Refusal, printable
 
 __all__ = ["app", "main"]
@@ -18,8 +19,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (training.app, playing.app, experiments.app, inspecting.app):
+for commands in (training.app, playing.app, watching.app, experiments.app, inspecting.app):
     app.add_typer(commands)
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        typer.echo(f"royalelearn {__version__}")
+        raise typer.Exit
 
 
 def main() -> None:

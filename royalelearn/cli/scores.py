@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from royalelearn import advice
 from royalelearn.cli.options import show, show_table
 
 if TYPE_CHECKING:
     from royalelearn.tools.evaluation import Result, Score, Standing
 
-__all__ = ["show_result", "show_round_robin"]
+__all__ = ["show_losses", "show_result", "show_round_robin"]
 
 
 def _held(result: "Result") -> list[str]:
@@ -63,6 +64,28 @@ def show_result(result: "Result") -> None:
             for at, mine in enumerate(order, 1)
         ]
         show_table(("", *(str(order.index(name) + 1) for name in columns)), rows)
+
+
+def show_losses(result: "Result", imports: Sequence[str]) -> None:
+    """Each lost game, with the command that opens its review."""
+    from royalelearn.tools.listing import keep_losses
+
+    lost = [game for game in result.games if not game.score]
+    if not lost:
+        return show("\nNo game was lost.")
+    words = [
+        "review",
+        "--games",
+        keep_losses(result),
+        *(f"--import={module}" for module in imports),
+    ]
+    words += ["--bot", result.a] if result.match.players[0].actor else []
+    for game in lost:
+        own, other = game.episode.sides[game.seat], game.episode.sides[1 - game.seat]
+        place = "--seat", ("blue", "red")[game.seat], "--episode", game.episode.battle.ordinal
+        show(f"\nLost {own.crowns} to {other.crowns} with {game.deck} against {game.opposing_deck}")
+        show(f"  {advice.command(*words, *place)}")
+    return None
 
 
 def show_round_robin(table: Sequence["Standing"], results: Sequence["Result"]) -> None:

@@ -4,7 +4,6 @@ A return is one number, late, for both lanes together. These are twelve, and eac
 """
 
 import numpy as np
-from msgspec.structs import replace
 
 from royalelearn import packed
 from royalelearn.batch import GOES_ON, Rows
@@ -16,7 +15,6 @@ __all__ = ["HORIZONS", "targets"]
 
 HORIZONS = (0.8, 20), (0.95, 8), (0.985, 4)
 """A discount for each decision, and the factor that brings that sum to about unit size."""
-_AT_ONCE = 1024
 
 
 def targets(rows: Rows, layout: Layout) -> Array | None:
@@ -27,11 +25,8 @@ def targets(rows: Rows, layout: Layout) -> Array | None:
     goes_on = rows.end == GOES_ON
     gap = np.where(goes_on, np.roll(rows.decision, -1) - rows.decision, 0)
     places = [king + lane for lane in (1, 2) for king in kings]
-    take = packed.taker(replace(rows.obs, columns={"vector": rows.obs.columns["vector"]}))
-    pieces = np.array_split(np.arange(len(rows)), 1 + len(rows) // _AT_ONCE)
-    towers = np.concatenate([packed.unpack(take(at), layout)["vector"][:, places] for at in pieces])
     columns = []
-    for health in towers.T:
+    for health in packed.vector_entries(rows.obs, layout, places).T:
         lost = goes_on * (health - np.roll(health, -1))
         columns += [size * accumulate(lost, goes_on * gamma**gap) for gamma, size in HORIZONS]
     return np.stack(columns, 1, dtype=np.float32)

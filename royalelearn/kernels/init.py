@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from royalelearn.batch import Actor
 from royalelearn.config.experiment import Experiment
 from royalelearn.errors import refuse_if
@@ -24,6 +26,7 @@ def init(
     weights = net.init(stream(config.master_seed, "weights"))
     if start:
         own = network(config.net, start.layout or layout, frame_stack).shapes()
+        start = replace(start, weights=FrozenMap(without_critic(start.weights)))
         refuse_if(
             misfits(start.weights, without_critic(own)),
             "warm_start.bot does not fit this run's network",

@@ -10,6 +10,7 @@ from royalelearn.kernels import (
     lesson,
     matchups,
     metrics,
+    odds,
     plan,
     ppo,
     schedules,
@@ -45,10 +46,11 @@ def step(state: State, batch: Batch, device: str = "cpu") -> State:
     counters = _advance(state.counters, batch)
     state = replace(state, counters=counters, scaler=scaler, learner=learner, backoff=backoff)
 
-    # Move the gate, the pool and the ratings on, and note which decks are winning.
+    # Move the gate, the pool and the ratings on. Note which decks win, and which positions.
     standings = ladder.step(state.ladder, batch.episodes, plan.live_actor(state), counters, config)
     decks = matchups.step(state.matchups, batch.episodes, config.env)
-    state = replace(state, ladder=standings, matchups=decks)
+    chances = odds.step(state.odds, batch, state.layout)
+    state = replace(state, ladder=standings, matchups=decks, odds=chances)
 
     # Describe the iteration, and see whether anything about it is alarming.
     measured = metrics.measure(state, batch, material, rates, learning)

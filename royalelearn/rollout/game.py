@@ -1,6 +1,6 @@
 """One battle in progress. It runs on by itself until a network has to choose."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +12,8 @@ from royalelearn.kernels.rng import stream
 from royalelearn.layout import MASK, Obs
 from royalelearn.nets.policy import push
 from royalelearn.rollout.env import dealing
+from royalelearn.rollout.env.blame import blame
+from royalelearn.rollout.env.cards import game_name
 from royalelearn.rollout.env.wrapper import SEATS, BattleEnv, leader
 from royalelearn.rollout.opponents.scripts import Script, seat_script
 from royalelearn.tree import FrozenMap
@@ -45,6 +47,7 @@ class Seat:
         self.action = self.choices = self.illegal = 0
         self.rewards: list[float] = []
         self.plays: list[tuple[int, int, int]] = []
+        self.damage: dict[int, float] = defaultdict(float)
         self.rows: list[tuple[int, int, bool]] = []
         """For each row: its place among the table's, its decision, and whether it was a choice."""
         self.has_choice = False
@@ -68,7 +71,11 @@ class Game:
         self.steps, self.terminated, self.truncated = 0, False, False
         self._waiting: list[Seat] = []
         places = {name: at for at, name in enumerate(plan.layout.cards)}
-        self._card_place = [places.get(c.name, -1) for c in battle_env.env.engine.cards()] + [-1]
+        self._cards, self._tile = (
+            battle_env.env.engine.cards(),
+            battle_env.env.engine.arena().subtile,
+        )
+        self._card_place = [places.get(card.name, -1) for card in self._cards] + [-1]
 
     @property
     def is_over(self) -> bool:
@@ -101,12 +108,23 @@ class Game:
                 mask = self.battle_env.mask(seat.index)
                 if not (0 < seat.action < len(mask) and mask[seat.action]):
                     seat.action, seat.illegal = 0, seat.illegal + 1
-        blue, red = self.seats
+        (blue, red), env = self.seats, self.battle_env.env
+        before = env.battle_state
         rewards, self.terminated, truncated = self.battle_env.step(blue.action, red.action)
         blue.rewards.append(rewards[SEATS[0]])
         red.rewards.append(rewards[SEATS[1]])
+        after = env.battle_state
+        for seat in self.seats:
+            if (
+                seat.learns
+                and before.players[seat.index].tower_hp != after.players[seat.index].tower_hp
+            ):
+                for hitter, lost in blame(
+                    before, after, seat.index, env.last_results, self._cards, self._tile
+                ):
+                    seat.damage[hitter] += lost
         if blue.action or red.action:
-            results = {result.team: result for result in self.battle_env.env.last_results}
+            results = {result.team: result for result in env.last_results}
             for seat in self.seats:
                 if seat.action:
                     result = results.get(seat.index)
@@ -133,7 +151,10 @@ class Game:
                 reward=sum(seat.rewards),
                 reward_terms=FrozenMap(env.reward_terms(seat.index)),
                 plays=np.array(seat.plays, np.int32).reshape(-1, 3),
-                deck=dealing.held(held.deck, held.forms, env.engine.cards()),
+                deck=dealing.held(held.deck, held.forms, self._cards),
+                damage=FrozenMap(
+                    {game_name(self._cards[c].name): round(n) for c, n in seat.damage.items()}
+                ),
             )
             for seat, own, held, lead in zip(
                 self.seats, stats, state.players, (blue_lead, -blue_lead), strict=True

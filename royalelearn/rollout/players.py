@@ -16,6 +16,7 @@ from royalelearn.rollout.env import building, dealing
 from royalelearn.rollout.env.internals import client_of
 from royalelearn.rollout.env.recipe import for_playing
 from royalelearn.state import SavedBot
+from royalelearn.tree import Array
 
 __all__ = ["Player", "of_bot", "of_env", "refuse_other_rules"]
 
@@ -36,6 +37,7 @@ class Player(NamedTuple):
     is_told: bool = False
     """Whether the user chose those decks for this match."""
     actor: Actor | None = None
+    odds: Array | None = None
     temperature: float = 1.0
     opponent: Any = None
     """The object, for an opponent that has no name to be imported by."""
@@ -77,7 +79,7 @@ def of_env(
 def of_bot(name: str, saved: SavedBot, build_env: Callable[[], Any] | None = None) -> Player:
     """A saved bot as a player."""
     player = of_env(name, saved.env, saved.layout, build_env)
-    return player._replace(actor=replace(saved.actor, layout=saved.layout))
+    return player._replace(actor=replace(saved.actor, layout=saved.layout), odds=saved.odds)
 
 
 def refuse_other_rules(players: Sequence[Player], chosen: Sequence[str] = ()) -> None:

@@ -4,7 +4,7 @@ import threading
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -48,10 +48,16 @@ class Played(NamedTuple):
 
 
 @one_thread()
-def play_table(plan: Plan, code: EnvCode, gpu: str = "") -> Played:
+def play_table(
+    plan: Plan,
+    code: EnvCode,
+    gpu: str = "",
+    watch: Callable[[BattleEnv], AbstractContextManager[None]] | None = None,
+) -> Played:
     """Play a plan of one table from first tick to last. The result depends on the plan alone.
 
-    Torch networks run on the device `gpu` of the training process, if one is named.
+    Torch networks run on the device `gpu` of the training process, if one is named. `watch` is
+    entered for each battle once it is dealt.
     """
     (battles,) = plan.tables
     buffer = RowBuffer(plan)
@@ -72,6 +78,8 @@ def play_table(plan: Plan, code: EnvCode, gpu: str = "") -> Played:
             for battle, battle_env in zip(battles, envs, strict=True):
                 battle_env.seat([_guest(plan, code, battle_env, name) for name in battle.players])
                 games.append(Game(plan, battle, battle_env, code.opponents.value))
+                if watch:
+                    limits.enter_context(watch(battle_env))
         while waiting := _run_on(games):
             for player, seats in waiting.items():
                 uniforms = np.array(

@@ -4,10 +4,11 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from statistics import fmean
 from typing import Any, Protocol
 from uuid import UUID, uuid4
 
-from royalelearn.batch import Batch, Episode
+from royalelearn.batch import LIVE, SCRIPTED, Batch, Episode
 from royalelearn.config import Config, settings
 from royalelearn.errors import needs_extra
 from royalelearn.rollout.env import building
@@ -18,6 +19,8 @@ from royalelearn.storage import files, logs
 __all__ = ["Sink", "Sinks"]
 
 _X_AXIS = "run/cumulative_env_steps"
+_MS_AN_ELIXIR = 2800
+"""At the opening rate, so waste in double elixir counts for half of what it is."""
 
 
 class Sink(Protocol):
@@ -150,20 +153,43 @@ class Viser:
         host, port = self.viewer.publisher.address
         self.panel = sources.LearningPublisher(host, port + 1)
         self.newest: Episode | None = None
+        self.sides: dict[str, str] = {}
+        self.fields: dict[str, Any] = {}
+        self.run = run
         self.thread = threading.Thread(target=self._stream, daemon=True)
         self.thread.start()
 
     def _stream(self) -> None:
         while not self.viewer.stop.wait(0.2):
             if self.newest and self.viewer.publisher.attached:
-                self.viewer.show(self.newest)
+                shown = self.newest
+                names = ("the bot" if name == LIVE else name for name in shown.battle.players)
+                self.sides = dict(zip(("blue", "red"), names, strict=True))
+                self.panel.publish(self.status(run=self.name, extra=self.sides, **self.fields))
+                self.viewer.show(shown)
 
     def write(self, row: logs.Row, batch: Batch) -> None:
-        self.newest = batch.episodes[0]
-        fields: dict[str, Any] = {field: row.get(metric) for field, metric in self._ROWS}
-        self.panel.publish(
-            self.status(run=self.name, pool_size=int(row["ladder/pool_size"]), **fields)
+        state, training = self.run.state, [e for e in batch.episodes if e.battle.purpose == "train"]
+        seats = [(e, at) for e in training for at in (0, 1) if e.battle.learns(at)]
+        met = [e.battle.players[1 - at] for e, at in seats]
+        result, decision_ms = state.ladder.decision, state.config.env.decision_ms
+        self.fields = {field: row.get(metric) for field, metric in self._ROWS} | {
+            "crowns_per_episode": row.get("env/crowns@seat", 0)
+            - row.get("env/crowns_lost@seat", 0),
+            "towers_per_episode": row.get("env/crowns@seat"),
+            "illegal_rate": row["env/illegal_actions"] / max(1, row["ppo/rows"]),
+            "elixir_wasted": row.get("env/elixir_leak_steps@seat", 0) * decision_ms / _MS_AN_ELIXIR,
+            "win_rate": fmean(s for p in result.pairs for s in p.scores)
+            if result and result.pairs
+            else None,
+            "pool_size": int(row["ladder/pool_size"]),
+            "games_vs_pool": sum(name != LIVE and not name.startswith(SCRIPTED) for name in met),
+        }
+        guests = {member.name for member in state.ladder.snapshots if member.env}
+        self.newest = next(
+            (e for e in training if guests.isdisjoint(e.battle.players)), self.newest
         )
+        self.panel.publish(self.status(run=self.name, extra=self.sides, **self.fields))
 
     def close(self) -> None:
         self.viewer.stop.set()

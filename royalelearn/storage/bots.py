@@ -32,11 +32,14 @@ def bot_of(state: State, snapshot: Snapshot | None = None) -> SavedBot:
     if snapshot and snapshot.deck and not snapshot.env:
         own: dict[str, Any] = {"deck": snapshot.deck.cards, "evolved": (), "heroes": ()}
         env = replace(env, state_mutator=None, replaces_deck=bool(env.factory), **own)
+    odds = None if snapshot or not state.odds else state.odds.weights
+    weights = without_critic(actor.weights) if odds is None else actor.weights
     return SavedBot(
         name=name,
         env=env,
         layout=actor.layout or state.layout,
-        actor=replace(actor, weights=FrozenMap(without_critic(actor.weights)), layout=None),
+        actor=replace(actor, weights=FrozenMap(weights), layout=None),
+        odds=odds,
         source=digest((name, state.config, state.layout)),
         env_steps=state.counters.env_steps,
     )
@@ -71,7 +74,7 @@ def read_bot(where: Where | State, imports: Imports = ()) -> SavedBot:
     saved = checkpoint.typed(formats.read(folder)[1], SavedBot, folder / formats.TREE)
     trust.refuse_unnamed(saved, imports, folder)
     refuse_if(
-        validity.actor_problems(saved.actor, saved.layout),
+        validity.bot_problems(saved),
         f"The weights in {folder} do not fit its network",
     )
     return saved
@@ -96,7 +99,7 @@ def load_bot(
 
 def export(saved: SavedBot, folder: Where, onnx: bool = False) -> str:
     """Write a bot folder, and say what became of the bot that was there, if it was moved aside."""
-    problems = validity.actor_problems(saved.actor, saved.layout)
+    problems = validity.bot_problems(saved)
     refuse_if(problems, "This bot could not be loaded again, so it is not saved")
     fields, more = {"name": saved.name, "source": saved.source, "env_steps": saved.env_steps}, {}
     if onnx:

@@ -9,11 +9,12 @@ from royalelearn import tree
 from royalelearn.batch import Actor
 from royalelearn.config import keys
 from royalelearn.errors import Refusal, refuse_if
+from royalelearn.kernels.odds import FEATURES
 from royalelearn.layout import Layout
 from royalelearn.nets.policy import misfits, network, without_critic
-from royalelearn.state import LearnerState, State
+from royalelearn.state import LearnerState, SavedBot, State
 
-__all__ = ["actor_problems", "learner_problems", "problems", "with_value"]
+__all__ = ["actor_problems", "bot_problems", "learner_problems", "problems", "with_value"]
 
 _SETTLED = "rollout.battles", "ppo.batch_size", "ppo.minibatch_size", "ppo.threads"
 
@@ -30,6 +31,14 @@ def _shapes(actor: Actor, layout: Layout) -> dict[str, tuple[int, ...]]:
 def actor_problems(actor: Actor, layout: Layout) -> list[str]:
     """Why these weights are not its network's. Nothing is built at the sizes that it claims."""
     return misfits(without_critic(actor.weights), without_critic(_shapes(actor, layout)))
+
+
+def bot_problems(bot: SavedBot) -> list[str]:
+    """The same for a bot, which has a critic if it has odds."""
+    if bot.odds is None:
+        return actor_problems(bot.actor, bot.layout)
+    shapes = _shapes(bot.actor, bot.layout) | {"its odds": (FEATURES,)}
+    return misfits({**bot.actor.weights, "its odds": bot.odds}, shapes)
 
 
 def learner_problems(learner: LearnerState, actor: Actor, layout: Layout) -> Iterator[str]:
@@ -57,6 +66,9 @@ def problems(state: State) -> Iterator[str]:
     actors |= {"learner.teacher": state.learner.teacher} if state.learner.teacher else {}
     for name, actor in actors.items():
         yield from (f"{name}: {problem}" for problem in actor_problems(actor, state.layout))
+    if state.odds:
+        shapes = {"weights": (FEATURES,), "precision": (FEATURES, FEATURES)}
+        yield from (f"odds.{each}" for each in misfits(tree.children(state.odds) or {}, shapes))
     if not ladder.pool or not set(ladder.unrated) <= {member.name for member in ladder.pool}:
         yield "ladder.pool lacks a member that the ladder needs"
 

@@ -73,7 +73,10 @@ def doctor(config: Config, imports: Sequence[str]) -> Iterator[str]:
 
 
 def _footprint(process: psutil.Process) -> int:
-    memory = process.memory_full_info()
+    try:
+        memory = process.memory_full_info()
+    except psutil.AccessDenied:  # macOS tells only the resident size of another process
+        return int(process.memory_info().rss)
     return int(getattr(memory, "pss", memory.uss))
 
 

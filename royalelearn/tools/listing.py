@@ -17,9 +17,9 @@ from royalelearn.storage import checkpoint, files, logs, trust
 from royalelearn.storage.trust import Imports
 from royalelearn.tools.evaluation import Result, Score
 from royalelearn.tools.matches import Match
-from royalelearn.tree import FrozenMap
+from royalelearn.tree import FrozenMap, sha256
 
-__all__ = ["as_json", "listed_game"]
+__all__ = ["as_json", "keep_losses", "listed_game"]
 
 _MAX_BYTES = 2**30
 
@@ -28,12 +28,6 @@ def as_json(result: Result) -> dict[str, Any]:
     """The scores, every game with its seed and plays, and the env to replay them on."""
     scores, match = np.array([game.score for game in result.games]), result.match
     is_blue = np.array([game.seat == 0 for game in result.games])
-    # Of a guest's env, a replay needs only what turns its actions into taps.
-    parsers = {
-        name: EnvConfig(action_parser=env.action_parser) if env.action_parser else env
-        for name, env in match.guests.items()
-        if env.action_parser or ":" in env.factory
-    }
 
     def table(by: dict[str, Score]) -> dict[str, Any]:
         return {name: score._asdict() for name, score in by.items()}
@@ -50,11 +44,24 @@ def as_json(result: Result) -> dict[str, Any]:
         "by_deck": table(result.by_deck),
         "by_own_deck": table(result.by_own_deck),
         "env": keys.plain(match.config.experiment.env),
-        "guests": keys.plain(parsers),
+        "guests": keys.plain(match.parsers),
         "played": [
             game._asdict() | {"episode": structs.asdict(game.episode)} for game in result.games
         ],
     }
+
+
+def keep_losses(result: Result) -> Path:
+    """Write a match's lost games to a file in this folder, which is named by what it holds."""
+    listed = as_json(result)
+    data = logs.lines(
+        [listed | {"played": [game for game in listed["played"] if not game["score"]]}]
+    )
+    path = Path(f"losses-{sha256(data)[:8]}.json")
+    with files.writing(path):
+        if not path.exists():
+            files.replace(path, data)
+    return path
 
 
 def listed_game(path: Path, ordinal: int, imports: Imports) -> tuple[Match, Episode]:

@@ -49,6 +49,15 @@ class Match(NamedTuple):
     players: Sequence[Player] = ()
     guests: FrozenMap[EnvConfig] = FrozenMap()
 
+    @property
+    def parsers(self) -> dict[str, EnvConfig]:
+        """Of each guest's env, what a replay needs: that which turns its actions into taps."""
+        return {
+            name: EnvConfig(action_parser=env.action_parser) if env.action_parser else env
+            for name, env in self.guests.items()
+            if env.action_parser or ":" in env.factory
+        }
+
     def make_env(self) -> Any:
         """A fresh env of the match."""
         config = self.config

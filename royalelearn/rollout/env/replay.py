@@ -20,7 +20,7 @@ from royalelearn.errors import Refusal, refuse_if
 from royalelearn.rollout.env import guests
 from royalelearn.rollout.env.wrapper import SEATS, BattleEnv
 
-__all__ = ["Viewer", "page_and_trace", "record", "rewards"]
+__all__ = ["Viewer", "page_and_trace", "record", "rewards", "steps", "trace_bytes"]
 
 
 type Guests = Mapping[str, EnvConfig] | None
@@ -31,18 +31,23 @@ def _replay(
 ) -> Iterator[Any]:
     """Each decision's rewards. A recorder or viewer can change observations, so none is built."""
     battle_env = BattleEnv(env, skips_builds=True)
-    logs = [dict(side.plays[:, :2].tolist()) for side in episode.sides]
     try:
         theirs = [(envs or {}).get(player) for player in episode.battle.players]
         battle_env.seat(
             [guests.view(battle_env, each, None, None) if each else None for each in theirs]
         )
         battle_env.reset(episode.battle.seed, gamma, episode.battle.decks)
-        for decision in range(episode.steps):
-            if env.agents:
-                yield battle_env.step(*(log.get(decision, 0) for log in logs))[0]
+        yield from steps(battle_env, episode)
     finally:
         battle_env.set_skipping(False)
+
+
+def steps(battle_env: BattleEnv, episode: Episode) -> Iterator[Any]:
+    """Take an episode's actions on an env that has been reset for it, and give the rewards."""
+    logs = [dict(side.plays[:, :2].tolist()) for side in episode.sides]
+    for decision in range(episode.steps):
+        if battle_env.env.agents:
+            yield battle_env.step(*(log.get(decision, 0) for log in logs))[0]
 
 
 def rewards(env: ClashParallelEnv, episode: Episode, gamma: float) -> list[float]:
@@ -81,7 +86,13 @@ def page_and_trace(trace: Trace, title: str) -> tuple[bytes, bytes]:
     """royalegym's replay page, and the `.msgpack` file that royaleviser opens."""
     with TemporaryDirectory() as folder:
         page = write_html(trace, Path(folder, "battle.html"), title=title)
-        return page.read_bytes(), save_trace(trace, Path(folder, "battle.msgpack")).read_bytes()
+        return page.read_bytes(), trace_bytes(trace)
+
+
+def trace_bytes(trace: Trace) -> bytes:
+    """A trace as its `.msgpack` file."""
+    with TemporaryDirectory() as folder:
+        return save_trace(trace, Path(folder, "battle.msgpack")).read_bytes()
 
 
 class _PacedPublisher(ViserPublisher):
@@ -107,9 +118,9 @@ class Viewer:
             raise Refusal(str(error)) from error
         env.viser = self.publisher
 
-    def show(self, episode: Episode) -> None:
+    def show(self, episode: Episode, envs: Guests = None) -> None:
         """Play the battle at game speed, holding it while no viewer is attached."""
-        for _ in _replay(self.env, episode):
+        for _ in _replay(self.env, episode, envs=envs):
             while not self.publisher.attached and not self.stop.wait(0.2):
                 pass
             if self.stop.is_set():

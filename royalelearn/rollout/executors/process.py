@@ -22,7 +22,9 @@ from royalelearn.rollout.executors.pool import Lost, outcome
 
 __all__ = ["ONE_THREAD", "ProcessWorker", "call_in_trainer", "tune_gc"]
 
-ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+ONE_THREAD = dict.fromkeys(
+    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
+)
 
 _STARTING = threading.Lock()
 _trainer: list[Any] = []

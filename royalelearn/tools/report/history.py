@@ -36,6 +36,8 @@ class History(NamedTuple):
     """For each card, the most played first: [height, width] counts over the recent battles."""
     matchups: list[tuple[str, str, float]]
     """The own deck, the opposing one and the score, for recent battles against networks."""
+    seats: list[tuple[Episode, int]]
+    """The recent battles' learning seats that held the user's deck."""
     alarms: list[logs.Row]
 
 
@@ -70,6 +72,7 @@ def read(run: Path, metrics: Sequence[str]) -> History:
             for own, opposing in [(episode.battle.decks[seat], episode.battle.decks[1 - seat])]
             if opposing and not script_of(episode.battle.players[1 - seat])
         ],
+        seats=seats,
         alarms=[row for _, row in islice(logs.backwards(home / logs.ALARMS), 100)][::-1],
     )
 

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
 
-from royalelearn.tools.report import charts, history
+from royalelearn.tools.report import charts, history, losses
 from royalelearn.tools.report.standings import HEADS, leaderboard
 
 __all__ = ["HEAD", "drawing", "picture", "report", "table"]
@@ -48,18 +49,21 @@ def drawing() -> Iterator[None]:
 def _together(runs: Sequence[history.History]) -> Iterator[str]:
     yield f"<h1>{escape(', '.join(run.name for run in runs))}</h1>"
     caption = "The live policy with its 95% interval, and the champion dotted."
-    yield picture("Rating", caption, charts.rating(runs))
-    yield picture("Learning curves", "Against env steps.", charts.curves(runs))
-    yield picture("Where the time went", "", charts.time_spent(runs))
+    if any(np.isfinite(run.curves["ladder/live_elo"]).any() for run in runs):
+        yield picture("Rating", caption, charts.rating(runs))
+    if any(len(run.curves[history.X_AXIS]) for run in runs):
+        yield picture("Learning curves", "Against env steps.", charts.curves(runs))
+        yield picture("Where the time went", "", charts.time_spent(runs))
 
 
 def _alone(run: history.History) -> Iterator[str]:
     counters = run.state.counters
     yield f"<h2>{escape(run.name)}</h2>"
     yield f"<p>Saved at {counters.iteration:,} iterations and {counters.battles:,} battles.</p>"
-    yield table("Leaderboard", HEADS, (each.cells() for each in leaderboard(run.state)))
-    caption = "The row's score against the column, in gate games."
-    yield picture("Head to head", caption, charts.head_to_head(run))
+    if run.state.ladder.results.players:
+        yield table("Leaderboard", HEADS, (each.cells() for each in leaderboard(run.state)))
+        caption = "The row's score against the column, in gate and rating games."
+        yield picture("Head to head", caption, charts.head_to_head(run))
     if run.matchups:
         caption = f"In the last {history.RECENT_BATTLES:,} battles, against itself and its pool."
         yield picture("Score against each deck", caption, charts.deck_scores(run))
@@ -68,9 +72,15 @@ def _alone(run: history.History) -> Iterator[str]:
             "Matchups", "The row's deck against the column's.", charts.matchup_matrix(run)
         )
     caption = f"Of your deck, in the last {history.RECENT_BATTLES:,} battles."
-    yield picture("Card use", caption, charts.card_use(run))
-    if run.state.layout.actions.is_grid:
+    if run.placements:
+        yield picture("Card use", caption, charts.card_use(run))
+    if run.placements and run.state.layout.actions.is_grid:
         yield picture("Placement", "The own side is at the bottom.", charts.placements(run))
+    for title, head, rows in losses.tables(
+        run.seats, run.state.layout, run.state.config.env.decision_ms
+    ):
+        if rows:
+            yield table(title, (head, *losses.HEADS), rows)
     columns = "iteration", "alarm", "meaning", "advice"
     yield table("Alarms", columns, ([row.get(name) for name in columns] for row in run.alarms))
 

@@ -1,0 +1,1 @@
+"""The battle page: playing a bot in the browser, and reviewing a finished battle."""
