@@ -9,6 +9,7 @@ import textwrap
 
 import numpy as np
 import pytest
+import royalegym
 
 import royalelearn as rl
 from royalelearn.kernels.loss import ppo_loss
@@ -148,6 +149,13 @@ def test_evaluate_takes_states_bots_folders_scripts_and_opponents(tmp_path):
         result = rl.evaluate(state, opponent, 2, settings=SHORT)
         assert result.low <= result.score <= result.high and len(result.games) == 2
         assert any(len(game.episode.sides[1 - game.seat].plays) for game in result.games)
+
+
+def test_two_opponents_of_one_class_each_play_as_themselves():
+    eager, idle = (royalegym.RandomLegalOpponent(chance) for chance in (0.0, 1.0))
+    for game in rl.evaluate(eager, idle, 2, settings=SHORT).games:
+        plays = [len(side.plays) for side in game.episode.sides]
+        assert plays[game.seat] > plays[1 - game.seat] == 0
 
 
 def test_runs_that_differ_in_any_setting_get_different_folders():

@@ -45,7 +45,7 @@ def compare(
     o.find_user_code()
     outputs.check_page(out)
     base = o.config(
-        config, profile, o.changes(sets, workers, deck, against, runs_dir=runs_dir), imports
+        config, profile, o.changes(sets, workers, runs_dir=runs_dir), imports, deck, against
     )
     sides, budget = (
         trials.variants(base, variants),
@@ -95,7 +95,8 @@ def clone(
 ) -> None:
     """Fit a fresh network to someone's play. The result is a bot, for warm_start.bot."""
     began = time.monotonic()
-    from royalelearn.storage import bots
+    from royalelearn.config import decks
+    from royalelearn.storage import bots, outputs
     from royalelearn.tools import matches
     from royalelearn.tools.clone import fitting, sources
 
@@ -104,6 +105,7 @@ def clone(
             "Say whom to clone, with one of --bot, --run and --traces. --seat is for traces."
         )
     o.find_user_code(bot, run)
+    outputs.check_tree(out, "bot")
     source: sources.Source
     if traces:
         source = sources.Traces(traces, (("blue", "red").index(seat),) if seat else (0, 1))
@@ -113,9 +115,9 @@ def clone(
             if run
             else sources.Play(matches.entrant(bot, imports or ()))
         )
-    asked = o.config(
-        config, profile, o.changes(sets, workers, deck, against, device=device), imports
-    )
+    changes = o.changes(sets, workers, device=device)
+    asked = o.config(config, profile, changes, imports, deck, against)
+    asked = fitting.with_defaults(asked, source, changes | decks.of_flags(deck, against))
     seconds = inf if minutes is None else 60 * minutes - (time.monotonic() - began)
     fitted = fitting.clone(source, asked, battles, seconds, o.show)
     if note := bots.export(bots.bot_of(fitted.state), out):

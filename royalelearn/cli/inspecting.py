@@ -49,7 +49,7 @@ def config(
 
     from royalelearn.config import nested
 
-    tables = nested(o.config(config, profile, o.changes(sets, None, deck, against), imports))
+    tables = nested(o.config(config, profile, o.changes(sets), imports, deck, against))
     return o.show_json(tables) if as_json else o.show(tomli_w.dumps(tables))
 
 

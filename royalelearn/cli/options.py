@@ -56,25 +56,23 @@ AllowDirty = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def changes(
-    sets: Sequence[str] | None,
-    workers: int | None = None,
-    deck: str | None = None,
-    against: str | None = None,
-    **named: Any,
-) -> dict[str, Any]:
+def changes(sets: Sequence[str] | None, workers: int | None = None, **named: Any) -> dict[str, Any]:
     """The settings that `--set` and the flags of their own name give."""
-    from royalelearn.config import decks
     from royalelearn.config.reading import assignments
 
-    assigned = assignments(sets or ())
-    flags = decks.of_flags(deck, assigned.get("env.opponent_decks") if against is None else against)
-    given = named | flags | {"rollout.workers": workers}
-    return assigned | {key: value for key, value in given.items() if value is not None}
+    given = named | {"rollout.workers": workers}
+    return assignments(sets or ()) | {
+        key: value for key, value in given.items() if value is not None
+    }
 
 
 def config(
-    file: Path | None, profile: str | None, changed: dict[str, Any], imports: Sequence[str] | None
+    file: Path | None,
+    profile: str | None,
+    changed: dict[str, Any],
+    imports: Sequence[str] | None,
+    deck: str | None = None,
+    against: str | None = None,
 ) -> "Config":
     """A config file is the user's own word, unless it is one that a run stored."""
     from royalelearn import config
@@ -91,7 +89,12 @@ def config(
         if base.experiment.named_files:
             raise Refusal(f"{file} names other files. To have them read, use a copy of it.")
         base = trust.confined(base)
-    return config.override(base, changed)
+    flags = config.decks.of_flags(deck, against)
+    if against is None and (
+        "env.opponent_decks" in changed or base.experiment.env.opponent_decks != "same"
+    ):
+        flags.pop("env.opponent_decks", None)
+    return config.override(base, changed | flags)
 
 
 def find_user_code(*stored: Path | str | None) -> None:

@@ -59,10 +59,8 @@ def train(
     from royalelearn.run.start import start
 
     o.find_user_code()
-    changes = o.changes(
-        sets, workers, deck, against, run_name=run_name, runs_dir=runs_dir, device=device
-    )
-    settings = o.config(config, profile, changes, imports)
+    changes = o.changes(sets, workers, run_name=run_name, runs_dir=runs_dir, device=device)
+    settings = o.config(config, profile, changes, imports, deck, against)
     _drive(
         lambda screen: start(settings, screen, imports or ()),
         began,
@@ -177,7 +175,7 @@ def bench(
 
     o.find_user_code(checkpoint)
     settings = o.config(
-        config, profile, o.changes(sets, workers, deck, against, runs_dir=runs_dir), imports
+        config, profile, o.changes(sets, workers, runs_dir=runs_dir), imports, deck, against
     )
     if checkpoint and settings.experiment != o.config(None, None, {}, None).experiment:
         raise Refusal("--checkpoint brings its own settings. Only runtime keys can go with it.")
@@ -218,7 +216,7 @@ def doctor(
 
     o.find_user_code()
     settings = o.config(
-        config, profile, o.changes(sets, workers, deck, against, device=device), imports
+        config, profile, o.changes(sets, workers, device=device), imports, deck, against
     )
     for line in diagnostics.doctor(settings, imports or ()):
         o.show(line)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -144,7 +145,8 @@ def _applied(
 
 def _whole(key: str) -> str | None:
     """The setting that `key` reaches into, as `parts.loss.args.beta` does."""
-    return next((known for known in _keys() if key.startswith(f"{known}.")), None)
+    prefixes = accumulate(key.split(".")[:-1][:MAX_DEPTH], "{}.{}".format)
+    return next(filter(_keys().__contains__, prefixes), None)
 
 
 def _with_argument(setting: Any, path: str, value: Any) -> Any:

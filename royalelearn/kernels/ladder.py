@@ -184,5 +184,10 @@ def _close(
 
 def _refitted(ladder: Ladder, results: Results, config: Experiment) -> Ladder:
     fit = names.part(config.parts.rater, rating.fit)
-    ratings = fit(results, pinned(config.ladder), ladder.champion, config.ladder.prior_elo)
+    # Until a changed script has played, its last version keeps the scale where it was.
+    pin = pinned(config.ladder)
+    versions = [name for name in results.players if name == pin or name.startswith(f"{pin} (")]
+    ratings = fit(
+        results, versions[-1] if versions else pin, ladder.champion, config.ladder.prior_elo
+    )
     return replace(ladder, results=results, ratings=ratings)

@@ -173,10 +173,18 @@ def init(config: Config | Experiment | None = None, imports: Imports = ()) -> St
 
 def _seed(at: int, path: str, saved: SavedBot, run: players.Player) -> Snapshot:
     """A saved bot as a member of the pool, with its own observation and its deck, if it has one."""
+    frozen = pool.freeze(replace(saved.actor, layout=saved.layout), f"seed:{at}", 0)
+    if saved.env.factory == UNNAMED and (
+        recipe.for_playing(saved.env).unnamed_parts or not saved.env.obs_builder
+    ):
+        # No file holds its env, so it can play only if it sees as this run does.
+        assert run.layout
+        bots.refuse_other_layout(saved.layout, run.layout, f"{path} cannot play in this run")
+        return frozen
     guest = players.of_bot(path, saved)
     players.refuse_other_rules([run, guest])
     return replace(
-        pool.freeze(replace(saved.actor, layout=saved.layout), f"seed:{at}", 0),
+        frozen,
         env=None if guest.sees_as(run) else guest.env,
         deck=guest.decks[0] if len(guest.decks) == 1 else None,
     )

@@ -44,6 +44,7 @@ def _from_1(tree: _Tree) -> None:
         name: 0 if is_frozen and not name.startswith("critic") else adam["steps"]
         for name in adam["mean"]
     }
+    tree["counters"]["rating_battles"] = tree["counters"]["evaluation_battles"] // 3  # none is owed
     ladder["scripts"] = {"tactician": "1.0"}
     tree["upcoming"] = None
 

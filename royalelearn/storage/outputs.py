@@ -11,7 +11,7 @@ from royalelearn.errors import Refusal
 from royalelearn.storage import files, folders, formats
 from royalelearn.tree import sha256
 
-__all__ = ["ONNX", "check_page", "write_page", "write_tree"]
+__all__ = ["ONNX", "check_page", "check_tree", "write_page", "write_tree"]
 
 ONNX = "bot.onnx"
 
@@ -60,6 +60,24 @@ def write_page(page: Path, html: bytes, trace: bytes | None = None) -> None:
         files.replace(page, html + f"\n<!-- royalelearn {hashes} -->\n".encode())
 
 
+def check_tree(folder: Path, kind: str) -> dict[str, Any] | None:
+    """Refuse unless `folder` is new, empty or ours of this kind, and give any manifest there."""
+    folder = folder.resolve()
+    folders.refuse_foreign(folder)
+    if folder.parent.name in folders.ARCHIVES and folders.is_run(folder.parent.parent):
+        raise Refusal(f"{folder} is inside a run's own {folder.parent.name}. Name another folder.")
+    with files.writing(folder):
+        names = {path.name for path in folder.iterdir()} if folder.exists() else set()
+    if not (present := {name for name in names if not _LITTER.fullmatch(name)}):
+        return None
+    others = present - {formats.MANIFEST, formats.TREE, formats.ARRAYS, ONNX}
+    manifest = {} if others or formats.MANIFEST not in present else formats.manifest(folder)
+    if manifest.get("kind") != kind:
+        example = f", such as {min(others)}" if others else ""
+        raise Refusal(f"{folder} holds something other than a {kind}{example}. Name a new folder.")
+    return manifest
+
+
 def write_tree(
     folder: Path, kind: str, stored: Mapping[str, bytes], follows: Callable[[dict[str, Any]], bool]
 ) -> Path | None:
@@ -67,14 +85,12 @@ def write_tree(
 
     That one is replaced only if `follows(its manifest)`: the new one is a later one of its run.
     """
-    folder = folder.resolve()
-    folders.refuse_foreign(folder)
-    if folder.parent.name in folders.ARCHIVES and folders.is_run(folder.parent.parent):
-        raise Refusal(f"{folder} is inside a run's own {folder.parent.name}. Name another folder.")
+    folder, manifest = folder.resolve(), check_tree(folder, kind)
     with files.writing(folder):
-        present = {path.name for path in folder.iterdir()} if folder.exists() else set()
-        litter = set(filter(_LITTER.fullmatch, present))
-        keeps = not _is_replaceable(folder, present - litter, kind, follows)
+        litter = [path.name for path in folder.glob("*") if _LITTER.fullmatch(path.name)]
+        keeps = manifest is not None and (
+            _has_other_onnx(folder, manifest) or not follows(manifest)
+        )
         new, old = (
             files.partial(folder.with_name(f"{folder.name}.{age}")) for age in ("new", "old")
         )
@@ -93,19 +109,8 @@ def write_tree(
     return old if keeps else None
 
 
-def _is_replaceable(
-    folder: Path, present: set[str], kind: str, follows: Callable[[dict[str, Any]], bool]
-) -> bool:
-    if not present:
-        return True
-    others = present - {formats.MANIFEST, formats.TREE, formats.ARRAYS, ONNX}
-    manifest = {} if others or formats.MANIFEST not in present else formats.manifest(folder)
-    if manifest.get("kind") != kind:
-        example = f", such as {min(others)}" if others else ""
-        raise Refusal(f"{folder} holds something other than a {kind}{example}. Name a new folder.")
-    if ONNX in present and sha256((folder / ONNX).read_bytes()) != manifest.get("onnx"):
-        return False
-    return follows(manifest)
+def _has_other_onnx(folder: Path, manifest: Mapping[str, Any]) -> bool:
+    return (folder / ONNX).exists() and sha256((folder / ONNX).read_bytes()) != manifest.get("onnx")
 
 
 def _swap(folder: Path, new: Path, old: Path) -> None:

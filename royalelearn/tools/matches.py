@@ -20,6 +20,7 @@ from royalelearn.rollout.bot import Bot, checked_temperature
 from royalelearn.rollout.collect import collect
 from royalelearn.rollout.env import building, dealing, fingerprint, guests
 from royalelearn.rollout.players import Player
+from royalelearn.rollout.user_code import Parcel
 from royalelearn.run.create import refuse_env_keys
 from royalelearn.state import State
 from royalelearn.storage import bots
@@ -79,7 +80,9 @@ def entrant(given: Any, imports: Imports = (), temperature: float | None = None)
         )
     else:
         opponent = given() if isinstance(given, type) else given
-        return _opponent(f"<{names.name_of(opponent).partition(':')[2]}>", opponent)
+        return _opponent(
+            f"<{type(opponent).__name__} {digest(Parcel([opponent], []).key)[:6]}>", opponent
+        )
     return player._replace(
         temperature=usual if temperature is None else checked_temperature(temperature)
     )
@@ -144,7 +147,12 @@ def arrange(entrants: Sequence[Player], settings: Mapping[str, Any]) -> Match:
     # The env is told of every deck that will be dealt, so that it has the buttons for them.
     entrants = _with_decks(entrants, config.experiment.env, settings)
     env, dealt = config.experiment.env, [deck for each in entrants for deck in each.decks]
-    env = replace(env, opponent_decks=tuple(dict.fromkeys(dealt)) or "same")
+    unnamed = dict.fromkeys(
+        Deck(cards=deck.cards) if deck.cards else decks.RANDOM for deck in dealt
+    )
+    env = replace(env, opponent_decks=tuple(unnamed) or "same")
+    if dealt and len(set(by_seat := decks.by_seat(env))) > 1:
+        env = replace(env, deck=by_seat[0], evolved=(), heroes=())
     built = building.make_env(
         env, host.build_env, host.layout, adds_buttons=True, engine=building.spare_engine()
     )

@@ -1,7 +1,7 @@
 """Fitting a fresh network to a source's rows, by PPO's own update with another loss."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from math import inf
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from royalelearn import packed
 from royalelearn.config import Config, decks, override, settings
-from royalelearn.errors import Refusal
+from royalelearn.errors import Refusal, refuse_if
 from royalelearn.kernels import lesson, ppo, schedules
 from royalelearn.kernels.imitation import imitation_loss
 from royalelearn.kernels.lesson import Lesson
@@ -23,10 +23,16 @@ from royalelearn.run import create, devices
 from royalelearn.state import LearnerState, Scaler, State
 from royalelearn.tools.clone.sources import Source
 
-__all__ = ["Clone", "clone"]
+__all__ = ["Clone", "clone", "with_defaults"]
 
 _SETTINGS = {"ppo.learning_rate": 1e-2, "ppo.epochs": 6, "ppo.batch_size": 1024}
 """What cloning starts from in place of training's. The rate falls to 0 as it goes."""
+_READ = (
+    *("master_seed", "env.", "obs.", "net.", "device", "vram_fraction", "ppo.adam_", "ppo.muon"),
+    *("ppo.learning_rate", "ppo.epochs", "ppo.batch_size", "ppo.minibatch_size", "ppo.threads"),
+    *("ppo.sure_wait_share", "ppo.max_grad_norm", "ppo.bfloat16", "rollout.workers"),
+    *("rollout.executor", "rollout.ray_address", "rollout.hang_seconds"),
+)
 _GATHERING = 0.55
 """The share of a time limit that goes to playing battles."""
 
@@ -52,7 +58,7 @@ def clone(
 
     With a limit of `seconds` it may do less of both, and so cannot be repeated exactly.
     """
-    began, state = time.monotonic(), create.init(_with_defaults(config, source))
+    began, state = time.monotonic(), create.init(config)
     experiment, lessons = state.config, []
     with own_workers():
         for rows in source.portions(Student(experiment.env, state.layout), config.runtime, battles):
@@ -96,10 +102,11 @@ def clone(
     return Clone(replace(state, learner=learner), rows_used, _agreement(learner, held_out, setting))
 
 
-def _with_defaults(config: Config, source: Source) -> Config:
-    """Keys that the user has left alone take the source's values, or those for cloning."""
+def with_defaults(config: Config, source: Source, typed: Collection[str]) -> Config:
+    """Keys that were not `typed`, nor changed by a file, take the source's values or cloning's."""
+    refuse_if((key for key in typed if not key.startswith(_READ)), "Cloning does not read")
     usual = settings(Config())
-    chosen = {key for key, value in settings(config).items() if value != usual[key]}
+    chosen = {*typed, *(key for key, value in settings(config).items() if value != usual[key])}
     if chosen & {*decks.DECK_KEYS, "env.state_mutator"}:
         chosen |= {*decks.DECK_KEYS}
     found = {} if "env.factory" in chosen else source.settings()

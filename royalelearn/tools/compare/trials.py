@@ -90,7 +90,10 @@ def train(
     else:
         opening = start(config, observer, imports, state=state)
     with opening as run:
-        spent = sum(row["time/iteration"] for _, row in logs.backwards(folder / logs.METRICS))
-        seconds = None if budget.minutes is None else 60 * budget.minutes - spent
+        times = [row["time/iteration"] for _, row in logs.backwards(folder / logs.METRICS)]
+        # A run that is within half an iteration of its time has had it.
+        seconds = None if budget.minutes is None else 60 * budget.minutes - sum(times)
+        if seconds is not None and times and seconds < times[0] / 2:
+            seconds = 0
         was_stopped = loop.train(run, loop.Limits(seconds=seconds, battles=budget.battles))
     return None if was_stopped else folder

@@ -10,6 +10,7 @@ from scipy.stats import t
 
 from royalelearn.batch import SCRIPTED
 from royalelearn.config import Config, keys
+from royalelearn.storage import checkpoint
 from royalelearn.storage.trust import Imports
 from royalelearn.tools.evaluation import evaluate
 
@@ -51,6 +52,12 @@ def over_seeds(gaps: Sequence[float], noise: float) -> tuple[float, float, float
     mean, variance = float(np.mean(gaps)), max(float(np.var(gaps, ddof=1)), noise)
     half = float(t.ppf(0.975, len(gaps) - 1)) * (variance / len(gaps)) ** 0.5
     return mean, max(-1.0, mean - half), min(1.0, mean + half)
+
+
+def _rules(run: Path) -> tuple[Any, ...]:
+    """Bots that differ in these cannot meet fairly, and are compared by the anchors alone."""
+    env = checkpoint.peek(run).config.env
+    return env.decision_ms, env.command_delay_ticks, env.client
 
 
 def differences(
