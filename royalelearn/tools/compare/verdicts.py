@@ -90,11 +90,10 @@ def differences(
     }
     found = []
     for b, a in combinations(runs, 2):
-        duel = scores(runs[a], runs[b])
-        gap = over_seeds(2 * duel - 1, 4 * noise(duel))
-        found.append(
-            Difference(a, b, "each other", float(duel.mean()), float(1 - duel.mean()), *gap)
-        )
+        if _rules(runs[a][0]) == _rules(runs[b][0]):
+            duel = scores(runs[a], runs[b])
+            gap, score = over_seeds(2 * duel - 1, 4 * noise(duel)), float(duel.mean())
+            found.append(Difference(a, b, "each other", score, 1 - score, *gap))
         for anchor in anchors:
             ours, theirs = anchored[a, anchor], anchored[b, anchor]
             gap = over_seeds(ours - theirs, noise(ours) + noise(theirs))
