@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from royalelearn.tools import matches
+from royalelearn.tools import entrants
 from tests.test_battle_page import chromium, playing, tick, tile
 
 SWARM = "Skeleton Army, Minion Horde, Goblin Gang, Bats, Barbarians, Witch, Tombstone, Graveyard"
@@ -31,7 +31,7 @@ WATCH = """() => {
 
 
 def measure(bot, seconds):
-    bot = matches.holding(matches.entrant(bot), SWARM)
+    bot = entrants.holding(entrants.entrant(bot), SWARM)
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         page = browser.new_page(viewport={"width": 1000, "height": 800})
         with playing(bot, Path(folder), SWARM) as (session, address):

@@ -186,6 +186,15 @@ def test_a_script_takes_the_field_in_turn_or_the_deck_of_a_bot_that_knows_no_oth
     assert set(found) >= set(expected) and (name == "any deck" or set(found) == set(expected))
 
 
+def test_told_to_hold_the_same_a_script_mirrors_each_deck():
+    """Every game is then a mirror match."""
+    short = SHORT | {"rollout.max_decisions": 1}
+    games = rl.evaluate(bot("any deck"), "noop", 6, against="same", settings=short).games
+    assert {tuple(held(game.episode)) for game in games} == {
+        (name, name) for name in ("starter", "hog-cycle", "log-bait")
+    }
+
+
 def test_a_seed_bot_keeps_its_deck_and_its_observation(tmp_path):
     """It does so in training battles and in gates, where its opponent holds the user's deck."""
     rl.save(bot("stock"), tmp_path)

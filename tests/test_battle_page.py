@@ -18,7 +18,7 @@ from websockets import InvalidStatus
 from websockets.sync.client import connect
 
 import royalelearn as rl
-from royalelearn.tools import matches
+from royalelearn.tools import entrants
 from royalelearn.tools.battle.live import Session
 from royalelearn.tools.battle.server import serving
 from tests.support import ROOT, command, smoke_state, wait_for
@@ -31,7 +31,7 @@ OFFLINE += ("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",)
 @contextmanager
 def playing(bot, folder, deck=None, speed=1.0):
     session = Session(
-        matches.entrant(bot) if isinstance(bot, str) else bot,
+        entrants.entrant(bot) if isinstance(bot, str) else bot,
         deck,
         folder,
         0,

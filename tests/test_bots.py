@@ -13,7 +13,7 @@ from royalelearn.layout import MASK
 from royalelearn.rollout.bot import Bot
 from royalelearn.rollout.game import Seat
 from royalelearn.storage import bots
-from royalelearn.tools import matches
+from royalelearn.tools import entrants, matches
 from tests.support import advance, play, smoke, smoke_batch, smoke_state
 from tests.test_envs import CASES
 
@@ -83,7 +83,7 @@ def test_in_a_match_a_bot_stacks_the_frames_that_it_learned_with_whatever_its_op
         rl.save(state, tmp_path / name)
     players, seen = (str(tmp_path / "fold"), str(tmp_path / "all")), Counter()
     match = matches.arrange(
-        list(map(matches.entrant, players)),
+        list(map(entrants.entrant, players)),
         {"rollout.executor": "inline", "rollout.max_decisions": 60},
     )
     with pytest.MonkeyPatch.context() as patch:

@@ -7,6 +7,7 @@ from importlib import metadata
 import pytest
 
 import royalelearn as rl
+import run as launcher
 from royalelearn.storage import folders, logs
 from tests.support import cli, contents, rows, run_new, smoke_state, way_on
 
@@ -176,3 +177,10 @@ def test_the_default_config_is_the_same_straight_on_one_worker_and_resumed_on_tw
 
 def test_the_version_is_the_packages(invoke):
     assert invoke("--version") == f"royalelearn {metadata.version('royalelearn')}\n"
+
+
+def test_run_py_asks_for_a_python_that_has_torch_or_says_that_there_is_none():
+    assert launcher.python_wanted("Linux", "aarch64") == launcher.python_wanted("Darwin", "arm64")
+    assert launcher.python_wanted("Windows", "ARM64").endswith("x86_64")
+    with pytest.raises(SystemExit, match="Intel Macs"):
+        launcher.python_wanted("Darwin", "x86_64")

@@ -97,7 +97,7 @@ def clone(
     began = time.monotonic()
     from royalelearn.config import decks
     from royalelearn.storage import bots, outputs
-    from royalelearn.tools import matches
+    from royalelearn.tools import entrants
     from royalelearn.tools.clone import fitting, sources
 
     if sum(map(bool, (bot, run, traces))) != 1 or (seat and not traces):
@@ -113,7 +113,7 @@ def clone(
         source = (
             sources.Logs(run, imports or ())
             if run
-            else sources.Play(matches.entrant(bot, imports or ()))
+            else sources.Play(entrants.entrant(bot, imports or ()))
         )
     changes = o.changes(sets, workers, device=device)
     asked = o.config(config, profile, changes, imports, deck, against)

@@ -37,7 +37,7 @@ def evaluate(
     as_json: o.AsJson = False,
 ) -> None:
     """Score the first player against the second, from both seats. More make a round robin."""
-    from royalelearn.tools import evaluation, listing, matches
+    from royalelearn.tools import entrants, evaluation, listing, matches
 
     if len(players) < 2:
         raise Refusal("Name two players or more, as in: eval RUN tactician")
@@ -45,17 +45,19 @@ def evaluate(
         raise Refusal("--losses is for two players, and --json already lists every game.")
     o.find_user_code(*players)
     settings = o.changes(sets, workers)
-    entrants = [
-        matches.holding(matches.entrant(each, imports or (), temperature), against if at else deck)
+    entered = [
+        entrants.holding(
+            entrants.entrant(each, imports or (), temperature), against if at else deck
+        )
         for at, each in enumerate(players)
     ]
-    if len(entrants) == 2:
-        result = evaluation.meet(matches.arrange(entrants, settings), games, seed)
+    if len(entered) == 2:
+        result = evaluation.meet(matches.arrange(entered, settings), games, seed)
         if as_json:
             return o.show_json(listing.as_json(result))
         scores.show_result(result)
         return scores.show_losses(result, imports or ()) if losses else None
-    table, results = evaluation.round_robin(entrants, games, seed, settings)
+    table, results = evaluation.round_robin(entered, games, seed, settings)
     if as_json:
         listed = list(map(listing.as_json, results))
         return o.show_json({"table": [each._asdict() for each in table], "matches": listed})

@@ -45,22 +45,22 @@ def play(
 ) -> None:
     """Play one battle and write it as a replay page, or play the bot yourself in the browser."""
     from royalelearn.batch import Battle
-    from royalelearn.tools import matches
+    from royalelearn.tools import entrants, matches
 
     o.find_user_code(checkpoint, opponent)
     bot, settings = (
-        matches.entrant(checkpoint, imports or ()),
+        entrants.entrant(checkpoint, imports or ()),
         {"rollout.executor": "inline"} | o.changes(sets),
     )
     if opponent == "human":
         if viser:
             raise Refusal("A human plays in the browser, so --viser has nothing to show.")
         return _play_human(
-            matches.holding(bot, against), deck, out or Path("battles"), seed, settings, browser
+            entrants.holding(bot, against), deck, out or Path("battles"), seed, settings, browser
         )
-    other = matches.entrant(opponent, imports or ())
+    other = entrants.entrant(opponent, imports or ())
     match, seed = (
-        matches.arrange([matches.holding(bot, deck), matches.holding(other, against)], settings),
+        matches.arrange([entrants.holding(bot, deck), entrants.holding(other, against)], settings),
         seed or 0,
     )
     blue, red = match.players
@@ -140,12 +140,12 @@ def review(
     """Write a page of one battle, with the bot's chance of winning and what it considered."""
     from royalelearn.batch import LIVE, script_of
     from royalelearn.storage import outputs
-    from royalelearn.tools import matches
+    from royalelearn.tools import entrants
     from royalelearn.tools.battle import page, review
 
     outputs.check_page(out)
     match, played = _found(run, games, episode, imports)
-    player = matches.entrant(bot or run, imports or ()) if bot or run else None
+    player = entrants.entrant(bot or run, imports or ()) if bot or run else None
     blue, red = (
         (name in (LIVE, player and player.name), not script_of(name))
         for name in played.battle.players

@@ -36,6 +36,8 @@ class Player(NamedTuple):
     """What it holds in turn. Empty if it plays any deck."""
     is_told: bool = False
     """Whether the user chose those decks for this match."""
+    copies: bool = False
+    """Whether it was told to hold whatever its opponent holds."""
     actor: Actor | None = None
     odds: Array | None = None
     temperature: float = 1.0

@@ -14,16 +14,15 @@ from royalelearn.config.experiment import UNNAMED, BotFile, EnvConfig, Experimen
 from royalelearn.config.runtime import Config, Runtime
 from royalelearn.errors import Refusal, nearest, refuse_if
 from royalelearn.kernels import init as kernel
-from royalelearn.kernels import ladder, pool
+from royalelearn.kernels import ladder
 from royalelearn.kernels.alarms import ALARMS
 from royalelearn.layout import Layout
 from royalelearn.nets.blas import one_thread
-from royalelearn.rollout import players
 from royalelearn.rollout.env import building, dealing, fingerprint, recipe
 from royalelearn.rollout.opponents import scripts
 from royalelearn.rollout.user_code import Parcel
-from royalelearn.run import devices
-from royalelearn.state import SavedBot, Snapshot, State
+from royalelearn.run import devices, seeds
+from royalelearn.state import SavedBot, State
 from royalelearn.storage import bots, formats, trust
 from royalelearn.storage.trust import Imports
 from royalelearn.tree import FrozenMap, with_value
@@ -156,38 +155,17 @@ def init(config: Config | Experiment | None = None, imports: Imports = ()) -> St
         saved = bots.read_bot(file.path, [*imports, *trust.own_code(experiment)])
         return replace(file, digest=found), saved
 
-    seeds, start = [read(file) for file in experiment.ladder.seed_bots], None
+    seed_bots, start = [read(file) for file in experiment.ladder.seed_bots], None
     if experiment.warm_start.bot:
         file, saved = read(experiment.warm_start.bot)
         bots.refuse_other_layout(saved.layout, layout, f"{file.path} cannot start this run")
         experiment = with_value(experiment, "warm_start.bot", file)
         start = replace(saved.actor, layout=saved.layout)
         layout = replace(layout, card_facts=saved.layout.card_facts)
-    experiment = with_value(experiment, "ladder.seed_bots", [file for file, _ in seeds])
-    members = []
-    if seeds:
-        run = players.of_env("this run", experiment.env, layout, config.runtime.code.build_env)
-        members = [_seed(at, file.path, saved, run) for at, (file, saved) in enumerate(seeds)]
+    experiment = with_value(experiment, "ladder.seed_bots", [file for file, _ in seed_bots])
+    by_path = [(file.path, saved) for file, saved in seed_bots]
+    members = seeds.members(by_path, experiment.env, layout, config.runtime.code.build_env)
     return with_scripts(kernel.init(experiment, layout, members, start), config.runtime)
-
-
-def _seed(at: int, path: str, saved: SavedBot, run: players.Player) -> Snapshot:
-    """A saved bot as a member of the pool, with its own observation and its deck, if it has one."""
-    frozen = pool.freeze(replace(saved.actor, layout=saved.layout), f"seed:{at}", 0)
-    if saved.env.factory == UNNAMED and (
-        recipe.for_playing(saved.env).unnamed_parts or not saved.env.obs_builder
-    ):
-        # No file holds its env, so it can play only if it sees as this run does.
-        assert run.layout
-        bots.refuse_other_layout(saved.layout, run.layout, f"{path} cannot play in this run")
-        return frozen
-    guest = players.of_bot(path, saved)
-    players.refuse_other_rules([run, guest])
-    return replace(
-        frozen,
-        env=None if guest.sees_as(run) else guest.env,
-        deck=guest.decks[0] if len(guest.decks) == 1 else None,
-    )
 
 
 def refuse_env_keys(given: Iterable[str]) -> None:

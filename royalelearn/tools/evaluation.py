@@ -15,7 +15,7 @@ from royalelearn.rollout.env import dealing
 from royalelearn.rollout.players import Player
 from royalelearn.state import Pair, Results
 from royalelearn.storage.trust import Imports
-from royalelearn.tools import matches
+from royalelearn.tools import entrants, matches
 from royalelearn.tools.matches import Match
 
 __all__ = ["Game", "Result", "Score", "Standing", "evaluate", "meet", "round_robin", "scores_by"]
@@ -120,8 +120,8 @@ def evaluate(
     with `act(obs, mask, rng)`. Each keeps its own observation and deck, unless `deck` says what `a`
     holds or `against` what `b` does. `settings` takes `env.` keys and those of the workers.
     """
-    one, other = (matches.entrant(each, imports, temperature) for each in (a, b))
-    pair = matches.holding(one, deck), matches.holding(other, against)
+    one, other = (entrants.entrant(each, imports, temperature) for each in (a, b))
+    pair = entrants.holding(one, deck), entrants.holding(other, against)
     return meet(matches.arrange(pair, settings or {}), games, seed)
 
 

@@ -1,7 +1,7 @@
 """A run's past battles and gates, under the settings that it had then."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from royalelearn.rollout import players
 from royalelearn.rollout.env import building, fingerprint
 from royalelearn.rollout.env.recipe import for_playing
 from royalelearn.rollout.opponents import scripts
+from royalelearn.rollout.players import Player
 from royalelearn.state import Gate, GateResult, Pair, Snapshot, State
 from royalelearn.storage import bots, checkpoint, folders, logs, trust
 from royalelearn.storage.trust import Imports
@@ -73,69 +74,70 @@ def replay_gate(
     """
     state, source = checkpoint.load(run, imports), run / logs.DECISIONS
     results = [checkpoint.typed(row, GateResult, source) for _, row in logs.backwards(source)]
-    written = next(
-        (r for r in results if candidate in (r.candidate, r.digest, r.candidate[5:])), None
-    )
+    wanted = candidate, f"snap:{candidate}"
+    written = next((r for r in results if r.candidate in wanted or r.digest == candidate), None)
     if written is None:
         hint = nearest(candidate, [result.candidate for result in results])
         raise Refusal(f"{source} has no decision on {candidate!r}{hint}")
-    digests = {r.candidate: r.digest for r in results} | {
-        m.name: m.digest for m in state.ladder.pool
-    }
+    digests = {result.candidate: result.digest for result in results}
+    digests |= {member.name: member.digest for member in state.ladder.pool}
     names = dict.fromkeys([written.candidate, *(pair.opponent for pair in written.pairs)])
     trust.refuse_unnamed(list(names), imports, source)
     frozen = [name for name in names if not script_of(name)]
     refuse_if((name for name in frozen if name not in digests), f"{source} names unknown snapshots")
-    saved = [
-        players.of_bot(n, bots.read_bot(run / folders.SNAPSHOTS / digests[n], imports))
-        for n in frozen
-    ]
+    saved = {
+        name: bots.read_bot(run / folders.SNAPSHOTS / digests[name], imports) for name in frozen
+    }
 
-    # A gate can last through a change of settings, so each pair is played under those it had.
+    pairs, to_play = _gate_games(run, state, written, imports)
+    playing = [players.of_bot(name, bot) for name, bot in saved.items()]
+    for experiment, games in to_play.items():
+        config = override(Config(experiment=experiment), changes)
+        pairs += ladder.pairs(matches.play(_gate_match(config, playing, state), games))
+    actor = saved[written.candidate].actor
+    snapshot = Snapshot(name=written.candidate, env_steps=0, digest=written.digest, actor=actor)
+    again = Gate(candidate=snapshot, terms=written.terms, pairs=tuple(pairs))
+    return written, gate.result(again, written.iteration)
+
+
+def _gate_games(
+    run: Path, state: State, written: GateResult, imports: Imports
+) -> tuple[list[Pair], dict[Experiment, list[Battle]]]:
+    """The pairs that must stay as recorded, and the others' games by the settings that they had."""
+    source, changed_at = run / logs.GAMES, _script_changes(run, state)
     logged = {
         (tuple(row.get("players", ())), row.get("seed")): row
-        for _, row in reversed(list(logs.backwards(run / logs.GAMES)))
+        for _, row in reversed(list(logs.backwards(source)))
         if row["iteration"] <= written.iteration
     }
-    groups: dict[Experiment, list[Battle]] = defaultdict(list)
-    changed_at, pairs = _script_changes(run, state), list[Pair]()
+    kept: list[Pair] = []
+    to_play: dict[Experiment, list[Battle]] = defaultdict(list)
     for pair in written.pairs:
-        both = (written.candidate, pair.opponent), (pair.opponent, written.candidate)
-        rows = [logged.get((seats, pair.seed), {}) for seats in both]
+        seatings = (written.candidate, pair.opponent), (pair.opponent, written.candidate)
+        rows = [logged.get((seats, pair.seed), {}) for seats in seatings]
         at = rows[0].get("iteration", written.iteration)
         if at < changed_at.get(script_of(pair.opponent) or "", 0):
-            pairs.append(pair)
+            kept.append(pair)
             continue
-        games = groups[config_at(run, state, at, imports).experiment]
-        for seats, row in zip(both, rows, strict=True):
+        games = to_play[config_at(run, state, at, imports).experiment]
+        for seats, row in zip(seatings, rows, strict=True):
             fields = {"ordinal": len(games), "seed": pair.seed, "players": seats, "purpose": "gate"}
-            games.append(
-                checkpoint.typed(
-                    fields | {"decks": row.get("decks", [None] * 2)}, Battle, run / logs.GAMES
-                )
-            )
-    for experiment, games in groups.items():
-        like = max(
-            (each.layout for each in saved if each.layout and each.name not in _guests(state)),
-            key=lambda a: a.actions.size,
-            default=state.layout,
-        )
-        layout = fingerprint.describe(
-            building.make_env(experiment.env, None, like, engine=building.spare_engine())
-        )
-        host = players.Player("", experiment.env, layout)
-        guests = {each.name: each.env for each in saved if each.env and not each.sees_as(host)}
-        match = Match(
-            override(Config(experiment=experiment), changes), layout, saved, FrozenMap(guests)
-        )
-        pairs += ladder.pairs(matches.play(match, games))
-    assert saved[0].actor
-    snapshot = Snapshot(
-        name=written.candidate, env_steps=0, digest=written.digest, actor=saved[0].actor
+            fields["decks"] = row.get("decks", [None, None])
+            games.append(checkpoint.typed(fields, Battle, source))
+    return kept, to_play
+
+
+def _gate_match(config: Config, playing: Sequence[Player], state: State) -> Match:
+    """The env as it was then, which had ability buttons only if one of the run's players did."""
+    env, own = config.experiment.env, [each for each in playing if each.name.startswith("snap:")]
+    layouts = [each.layout for each in own if each.layout] or [state.layout]
+    like = max(layouts, key=lambda layout: layout.actions.size)
+    layout = fingerprint.describe(
+        building.make_env(env, None, like, engine=building.spare_engine())
     )
-    return written, gate.result(
-        Gate(candidate=snapshot, terms=written.terms, pairs=tuple(pairs)), written.iteration
-    )
+    host = Player("", env, layout)
+    guests = {each.name: each.env for each in playing if each.env and not each.sees_as(host)}
+    return Match(config, layout, playing, FrozenMap(guests))
 
 
 def _script_changes(run: Path, state: State) -> dict[str, float]:

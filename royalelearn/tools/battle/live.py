@@ -23,7 +23,7 @@ from royalelearn.rollout.env.wrapper import BattleEnv
 from royalelearn.rollout.players import Player
 from royalelearn.rollout.table import play_table
 from royalelearn.storage import files
-from royalelearn.tools import matches
+from royalelearn.tools import entrants, matches
 from royalelearn.tools.battle.human import ACTIONS, Human
 from royalelearn.tools.battle.page import review_page
 from royalelearn.tools.battle.review import review
@@ -61,7 +61,7 @@ class Session:
             seed,
         )
         you = Player(_HUMAN, _TILES, opponent=self.human)
-        own = matches.holding(you, deck).decks or (bot.decks if bot.knows_only_mirrors else ())
+        own = entrants.holding(you, deck).decks or (bot.decks if bot.knows_only_mirrors else ())
         self.decks = (
             {each.name: each for each in own} | decks.shipped() | {each.name: each for each in own}
         )
