@@ -71,7 +71,9 @@ def main(arguments):
         return install(for_development=False, extras=arguments[1:])
     if arguments[:1] == ["test"]:
         os.chdir(HERE)
-        name, *rest = "pytest", "-n", "0" if "slow" in arguments else "2", *arguments[1:]
+        # Quick tests of one file share cached runs, and slow ones are better spread out.
+        spread = ["--dist=worksteal"] if "slow" in arguments else []
+        name, *rest = "pytest", "-n", "2", *spread, *arguments[1:]
     else:
         name, *rest = arguments[1:] if arguments[:1] == ["tool"] else ["royalelearn", *arguments]
         python = Path(sys.executable).stem

@@ -75,7 +75,8 @@ def test_a_new_state_has_its_seeds_weights_and_any_warm_start_and_seed_bots(bot,
     and seed bots join the pool."""
     config, layout = replace(bot.config, master_seed=seed), bot.layout
     actor = pool.freeze(live_actor(bot), "bot", 0).actor
-    cold, warm = init.init(config, layout), init.init(config, layout, [actor] * count, actor)
+    members = [pool.freeze(actor, f"seed:{at}", 0) for at in range(count)]
+    cold, warm = init.init(config, layout), init.init(config, layout, members, actor)
     other = init.init(replace(config, master_seed=seed + 1), layout)
     assert (cold.learner.weights["plan"] != other.learner.weights["plan"]).any()
     for name, weight in warm.learner.weights.items():

@@ -4,6 +4,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -69,6 +70,7 @@ def test_the_next_iteration_of_a_loaded_state_is_the_same(iteration):
         assert not rl.diff(advance(rl.load(folder)), advance(smoke_state(iteration)))
 
 
+@pytest.mark.slow
 def test_a_resume_in_another_process_with_other_workers_is_the_four_line_loop(tmp_path):
     cli("train", "--profile", "smoke", "--workers", 1, "--until-iterations", 3, cwd=tmp_path)
     (run,) = (tmp_path / "runs").iterdir()

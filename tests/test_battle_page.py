@@ -210,6 +210,7 @@ def test_the_bots_hand_never_reaches_the_page_and_abilities_and_costs_work(tmp_p
         assert not any(card in text for card in theirs for text in heard)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="sends SIGINT")
 def test_the_command_prints_its_address_and_ends_cleanly_on_ctrl_c_with_a_tab_open(tmp_path):
     words = command("play", "--run", "scripted:tactician", "--opponent", "human", "--no-browser")
@@ -236,6 +237,7 @@ def data_of(path):
     return json.loads(re.search(r'json">(.*?)</script>', path.read_text(encoding="utf-8"))[1])
 
 
+@pytest.mark.slow
 def test_losses_and_a_runs_battles_open_in_reviews_and_a_bot_of_1_0_has_no_curve(
     invoke, run, tmp_path
 ):

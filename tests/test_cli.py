@@ -96,7 +96,7 @@ def test_eval_rate_and_gate_change_nothing_and_work_beside_training(invoke, run)
         )
         assert json.loads(invoke(*words)) == result
         board = json.loads(invoke("rate", "--run", run, "--json"))["players"]
-        assert {each["player"]: each["elo"] for each in board}["scripted:patient"] == 0
+        assert {each["player"]: each["elo"] for each in board}["scripted:tactician"] == 0
         assert "champion" in invoke("rate", "--run", run)
         recorded, again = invoke("gate", "--run", run, "--candidate", "snap:v1").splitlines()
         assert recorded.removeprefix("recorded") == again.removeprefix("played again")
@@ -126,7 +126,7 @@ def test_a_report_is_one_page_in_which_names_stay_text(invoke, run, tmp_path):
     invoke("report", "--run", other, "--run", "empty")
     page = (tmp_path / "report.html").read_text()
     assert "<script" not in page and "&lt;img src=x&gt;" in page and "snap:v0" in page
-    assert len(re.findall('src="data:image/png', page)) == len(re.findall('src="', page)) == 9
+    assert len(re.findall('src="data:image/png', page)) == len(re.findall('src="', page)) == 6
 
 
 def test_doctor_checks_the_env_masks_device_and_memory(invoke):

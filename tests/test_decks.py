@@ -119,6 +119,7 @@ def test_a_bot_for_all_decks_trains(against):
     )
 
 
+@pytest.mark.slow
 def test_learner_trains_a_deck_against_the_field_and_gives_it_buttons(tmp_path):
     settings = {"rollout": {"executor": "inline", "max_decisions": 30, "battles": 4}}
     rl.Learner(royalegym.make_env, deck="evo-bait", save_dir=tmp_path, settings=settings).learn(1)
@@ -130,6 +131,7 @@ def test_learner_trains_a_deck_against_the_field_and_gives_it_buttons(tmp_path):
     assert env.action_parser.ability_buttons and env.reset(seed=0)
 
 
+@pytest.mark.slow
 def test_another_client_trains_and_its_bot_loads_and_plays(tmp_path, invoke):
     state = advance(rl.init(smoke({"env.client": "15.535.29"})))
     rl.save(state, "old")
@@ -143,6 +145,7 @@ def test_another_client_trains_and_its_bot_loads_and_plays(tmp_path, invoke):
         rl.init(smoke({"env.client": "3"}))
 
 
+@pytest.mark.slow
 def test_eval_lists_games_that_replay_and_the_report_has_scores_by_deck(invoke, tmp_path):
     invoke("train", "--profile=smoke", "--deck=field", "--until-iterations=7", SHORT[0])
     (run,) = (tmp_path / "runs").iterdir()

@@ -142,6 +142,7 @@ def test_it_trains_and_resumes_exactly_and_its_bot_plays(tmp_path, name):
         obs, *_ = env.step(actions)
 
 
+@pytest.mark.slow
 def test_a_closure_trains_on_workers_and_resumes_only_when_it_is_passed_again(tmp_path):
     bonus = 0.25
 

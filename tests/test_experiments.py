@@ -27,6 +27,7 @@ def test_an_interval_over_seeds_is_students_and_no_narrower_than_the_games_allow
     assert over_seeds([0.1] * 3, 0.01)[1] < 0
 
 
+@pytest.mark.slow
 def test_compare_can_be_stopped_and_run_again_and_labels_what_differs(
     invoke, tmp_path, monkeypatch
 ):
@@ -64,6 +65,7 @@ def test_a_replayed_battle_gives_the_rows_that_it_was_played_with():
     assert found.obs == packed.taker(batch.rows.obs)(at)
 
 
+@pytest.mark.slow
 def test_a_clone_of_traces_learns_their_play_and_can_start_a_run(invoke, tmp_path):
     env = royalegym.make_env(
         truncation_cond=royalegym.StepLimitCondition(150),
@@ -85,6 +87,7 @@ def test_a_clone_of_traces_learns_their_play_and_can_start_a_run(invoke, tmp_pat
     assert "as a royalegym trace" in invoke("clone", "--traces", ".", *SMOKE, code=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [("--run", "copy"), ("--bot", "copy"), ("--bot", "stock")])
 def test_a_run_and_a_bot_with_any_observation_can_be_cloned(invoke, run, source):
     rl.save(rl.init(smoke({"env.deck": "golem", "env.obs_builder": "SpatialObsBuilder"})), "stock")

@@ -131,7 +131,7 @@ def test_tables_keep_their_size_on_a_machine_with_more_cores(tmp_path, monkeypat
 @pytest.mark.parametrize(
     ("keywords", "cause"),
     [
-        ({"settings": {"env.deck": "random"}}, "build_env makes the whole env"),
+        ({"settings": {"env.decision_ms": 250}}, "build_env makes the whole env"),
         ({"settings": {"env": {"reward": {"win": 2}}}}, "env.reward.win"),
         ({"settings": {"runs_dir": "x"}}, "save_dir names the folder"),
         ({"seed": 1, "settings": {"master_seed": 2}}, "different values"),
@@ -142,6 +142,7 @@ def test_a_setting_that_would_be_ignored_is_refused(keywords, cause):
         rl.Learner(cheap_env, **keywords)
 
 
+@pytest.mark.slow
 def test_a_new_deck_or_reward_carries_on_in_words_and_on_record_and_keeps_what_came_before(
     tmp_path, invoke, capsys
 ):
@@ -186,6 +187,7 @@ def test_a_new_deck_or_reward_carries_on_in_words_and_on_record_and_keeps_what_c
     assert len(dealt) > 9
 
 
+@pytest.mark.slow
 def test_one_with_a_warm_start_and_seed_bots_can_be_run_again(tmp_path):
     rl.save(smoke_state(1), tmp_path / "bot")
     bots = {"warm_start.bot": tmp_path / "bot", "ladder.seed_bots": [tmp_path / "bot"]}
@@ -234,6 +236,7 @@ def test_the_critics_rate_moves_only_the_critic():
     assert set(after.learner.weights) - moved == {"critic_forecast", "critic_in", "critic_out"}
 
 
+@pytest.mark.slow
 def test_it_works_off_the_main_thread_and_twice_at_once(tmp_path):
     def learn(folder):
         return (

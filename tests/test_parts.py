@@ -107,6 +107,7 @@ def loss(prediction, batch):
 """
 
 
+@pytest.mark.slow
 def test_a_network_from_a_cell_trains_on_workers_and_only_playing_needs_it_again(tmp_path, invoke):
     def python(text):
         script = f"import sys; sys.path.append({str(ROOT)!r})\n{CELL}{textwrap.dedent(text)}"

@@ -198,6 +198,7 @@ def test_an_edit_to_config_json_that_cannot_take_effect_is_refused(
     assert cause in refused(invoke, run)
 
 
+@pytest.mark.slow
 def test_gates_and_battles_from_before_a_change_replay_under_the_settings_that_they_had(
     invoke, run
 ):
@@ -232,6 +233,7 @@ def test_another_platform_resumes_and_marks_its_rows(run, monkeypatch):
     assert ["health/platform_changed" in row for row in rows(run)[-3:]] == [False, True, True]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_new_uncommitted_changes_to_code_that_runs_are_refused(invoke, tmp_path):
     def git(*words):

@@ -168,6 +168,7 @@ def test_a_halt_saves_the_last_good_state_and_a_bundle_with_a_true_replay(
     assert saved(run)[-1] == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("accident", ["die", pytest.param("hang", marks=pytest.mark.slow)])
 def test_a_lost_worker_has_its_table_played_again(tmp_path, accident):
     reward = {"env.reward_fn": {"name": "tests.parts:Accident", "args": {"folder": str(tmp_path)}}}
@@ -325,6 +326,7 @@ learner.save("bot")
 """
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize("reader", ["pipe", pytest.param("terminal", marks=pytest.mark.slow)])
 def test_a_run_whose_reader_has_gone_saves_and_learn_returns(tmp_path, reader):

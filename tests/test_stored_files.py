@@ -47,6 +47,7 @@ def put(plain, path, value):
     plain[int(last) if isinstance(plain, list) else last] = value
 
 
+@pytest.mark.slow
 @given(st.data(), values, st.booleans())
 @on_the_engine(60)
 def test_a_fuzzed_and_resealed_checkpoint_opens_or_is_refused(

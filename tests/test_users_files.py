@@ -22,6 +22,7 @@ def test_a_project_with_its_own_config_is_not_taken_for_a_run(invoke, run, tmp_p
     assert contents(project) == before and rl.load(next(tmp_path.glob("runs/*"))) == smoke_state(13)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words",
     [["report"], ["replay", "--episode", 0], ["play", "--set", "rollout.max_decisions=20"]],

@@ -89,7 +89,7 @@ class BotFile(Node, frozen=True, kw_only=True):
     digest: str = ""
 
 
-class Deck(Node, frozen=True, kw_only=True, omit_defaults=True):
+class Deck(Node, frozen=True, kw_only=True):
     """Eight cards, each with its form, as in "Evo Firecracker". Without cards it is random."""
 
     name: Annotated[str, Meta(max_length=60)] = ""

@@ -46,10 +46,12 @@ class Match(NamedTuple):
     @property
     def parsers(self) -> dict[str, EnvConfig]:
         """Of each guest's env, what a replay needs: that which turns its actions into taps."""
+        # Random decks give a parser its ability buttons.
         return {
-            name: EnvConfig(action_parser=env.action_parser) if env.action_parser else env
+            name: env
+            if ":" in env.factory
+            else EnvConfig(action_parser=env.action_parser, opponent_decks="random")
             for name, env in self.guests.items()
-            if env.action_parser or ":" in env.factory
         }
 
     def make_env(self) -> Any:

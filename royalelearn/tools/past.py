@@ -43,7 +43,10 @@ def config_at(run: Path, state: State, iteration: int, imports: Imports) -> Conf
                 f"iteration {iteration} cannot be played again."
             )
         if is_later:
-            values |= {key: pair[0] for key, pair in of_play.items()}
+            usual = keys.settings(Config())  # for a key that did not exist yet
+            values |= {
+                k: usual.get(k) if pair[0] is None else pair[0] for k, pair in of_play.items()
+            }
         elif row.get("iteration", 0) > state.counters.iteration:  # not saved yet
             values |= {key: pair[1] for key, pair in of_play.items()}
     config = keys.stored({k: v for k, v in values.items() if k.startswith(_OF_PLAY)}, source)
