@@ -148,14 +148,14 @@ def hung(*_):
 def any_fails(examples):
     """The example that fails moves to the front, to meet the next mutant."""
     for at, example in enumerate(examples):
-        signal.alarm(HANG_SECONDS)
+        signal.setitimer(signal.ITIMER_PROF, HANG_SECONDS)
         try:
             example()
         except (Exception, pytest.fail.Exception):
             examples.insert(0, examples.pop(at))
             return True
         finally:
-            signal.alarm(0)
+            signal.setitimer(signal.ITIMER_PROF, 0)
     return False
 
 
@@ -166,7 +166,7 @@ def main(names):
     ):
         sys.exit("The laws must pass before anything is mutated.")
     warnings.simplefilter("ignore")
-    signal.signal(signal.SIGALRM, hung)
+    signal.signal(signal.SIGPROF, hung)
     callers, killed, total = examples_by_function(recorder.examples), Counter(), Counter()
     most = psutil.Process().memory_info().vms + SPARE_BYTES
     resource.setrlimit(resource.RLIMIT_AS, (most, most))
