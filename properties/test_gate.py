@@ -171,3 +171,16 @@ def test_a_regression_is_a_shortfall_beyond_chance_against_an_anchor(opened, win
             "regressed against x, y" if is_worse(ended, {"x": score}) else "beat the champion"
         )
         assert gate.result(ended, 0).reason.startswith(expected)
+
+
+@given(gates())
+@on_the_engine(1)
+def test_beating_the_champion_and_losing_to_the_pool_earns_only_a_place(opened):
+    """Such a candidate is admitted, and the champion stays."""
+    rules = {"champion": "champion", "anchors": FrozenMap(), "rivals": FrozenMap({"rival": 0.9})}
+    terms = replace(opened.terms, config=GateConfig(), **rules)
+    pairs = [Pair(opponent="champion", seed=0, scores=(1.0, 1.0))] * 20
+    pairs += [Pair(opponent="rival", seed=0, scores=(0.0, 0.0))] * 6
+    ended = gate.result(replace(opened, terms=terms, pairs=tuple(pairs)), 1)
+    assert ended.verdict == "admitted"
+    assert ended.reason == "beat the champion, but did worse across the pool"

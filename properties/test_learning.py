@@ -20,6 +20,7 @@ from properties.strategies import (
     turns,
 )
 from royalelearn.kernels import init, lesson, ppo, sampling, schedules
+from royalelearn.kernels.plan import live_actor
 from royalelearn.state import Backoff, Scaler
 from tests.support import on_the_engine
 
@@ -154,6 +155,19 @@ def test_an_update_reports_the_mean_of_each_term_over_its_own_rows(case):
     expected = {metric: mean(terms[term]) for metric, term in MEANS.items() if terms[term]}
     found = {metric: metrics[metric] for metric in MEANS if metric in metrics}
     assert found == pytest.approx(expected, rel=1e-3, abs=1e-5)
+
+
+@given(states_with_rows(teachers=False, learning_rate=0.0), between(0.5, 0.9))
+@on_the_engine(2)
+def test_the_kl_from_a_teacher_is_reported(case, share):
+    """It is the reference's mean over the choices."""
+    state, rows = case
+    weights = {name: share * weight for name, weight in state.learner.weights.items()}
+    state = rl.with_value(state, "learner.teacher", replace(live_actor(state), weights=weights))
+    state = rl.with_value(state, "config.warm_start.kl_weight", 1.0)
+    material = taught(state, rows)
+    expected = mean(reference.terms(state, material)["teacher"])
+    assert updated(state, material)[1]["ppo/teacher_kl@choice"] == pytest.approx(expected, rel=1e-3)
 
 
 @given(states_with_rows(), st.booleans())

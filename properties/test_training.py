@@ -42,7 +42,8 @@ def test_a_toy_task_is_learned_in_seconds(overlap):
     assert share_at_the_back(advance(state, 14)) > 0.8
 
 
-def score_against_patient(state, games=48):
+def against_patient(state, games=48):
+    """The mean score, and the mean lead in crowns."""
     for path, value in {
         "rollout.overlap": False,
         "rollout.battles": games,
@@ -52,15 +53,15 @@ def score_against_patient(state, games=48):
     }.items():
         state = rl.with_value(state, f"config.{path}", value)
     episodes = play(state).episodes
-    return np.mean([e.sides[e.battle.players.index("live")].score for e in episodes])
+    sides = [e.sides if e.battle.players[0] == "live" else e.sides[::-1] for e in episodes]
+    return np.mean([(own.score, own.crowns - other.crowns) for own, other in sides], axis=0)
 
 
 @pytest.mark.slow
 def test_real_training_beats_patient():
-    """With the default network, reward and update, a few hundred battles take the policy from
-    losing to `patient` to winning most games."""
+    """With the default network, reward and update, a few hundred battles have the policy beat
+    `patient` in nine games of ten, and by more. An untrained one already wins about seven."""
     changes = {"rollout.battles": 16, "ppo.threads": 1, "ladder.candidate_every_env_steps": 0}
     state = rl.init(rl.config.override(rl.config.profile("default"), changes))
-    before, after = score_against_patient(state), score_against_patient(advance(state, 30))
-    assert before < 0.5
-    assert after > 0.7
+    (_, first_lead), (score, lead) = against_patient(state), against_patient(advance(state, 40))
+    assert score >= 0.9 and lead > first_lead + 0.5

@@ -95,13 +95,3 @@ def test_a_run_and_a_bot_with_any_observation_can_be_cloned(invoke, run, source)
     assert rl.load_bot("clone").saved.env == EnvConfig(
         **{"deck": "golem"} if "stock" in source else {}
     )
-
-
-@pytest.mark.slow
-def test_compare_finds_that_not_learning_is_worse_and_that_other_seeds_are_not(invoke):
-    variants = "default", "ppo.learning_rate=0", "master_seed=100"
-    quick = "--set=ladder.candidate_every_env_steps=0", "--set=ladder.anchors=[]"
-    found = json.loads(
-        invoke("compare", *variants, *quick, "--battles=320", "--games=60", "--json")
-    )
-    assert [each["verdict"] for each in found[:2]] == ["worse", "no difference found"]

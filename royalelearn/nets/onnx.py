@@ -36,10 +36,12 @@ def model(actor: Actor, layout: Layout) -> bytes:
     ops, keys = TorchOps(), list(layout.usual)
     batch = packed.openings(layout, actor.frame_stack)
     inputs = (*(ops.tensor(batch[key]) for key in keys), ops.tensor(batch[MASK][:1]))
+    module = _Model(Policy(actor, layout, ops), keys).eval()
+    module(*inputs)  # a torch network is built at its first pass, which must not be a traced one
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
-            _Model(Policy(actor, layout, ops), keys).eval(),
+            module,
             inputs,
             input_names=[*keys, MASK],
             output_names=["probabilities"],
