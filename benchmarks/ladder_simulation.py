@@ -101,7 +101,7 @@ def coverage(runs, rng, gates=10):
         ratings = standings.ratings
         misses = ratings.elo - [truth[name] for name in ratings.players]
         for against, errors in (
-            (f"{SCRIPTED}patient", ratings.error),
+            (ladder.pinned(config.ladder), ratings.error),
             (standings.champion, ratings.error_to_champion),
         ):
             at = ratings.players.index(against)

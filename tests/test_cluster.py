@@ -5,6 +5,7 @@ import os
 import platform
 import sys
 import threading
+from contextlib import suppress
 from unittest.mock import patch
 
 import psutil
@@ -69,10 +70,14 @@ def test_a_cluster_that_we_start_stays_on_loopback_and_gives_the_inline_digest(t
         assert not rl.diff(run_new(tmp_path / str(overlap), 5, settings | RAY), inline)
 
     ours = set(psutil.Process().children(recursive=True)) - others
-    ends = [end for each in ours for link in each.net_connections() for end in link[3:5] if end]
+    ends, commands = [], []
+    for each in ours:
+        with suppress(psutil.NoSuchProcess):  # a worker may be on its way out
+            ends += [end for link in each.net_connections() for end in link[3:5] if end]
+            commands += each.cmdline()
     addresses = [ipaddress.ip_address(end.ip) for end in ends]
     assert addresses and all((getattr(a, "ipv4_mapped", None) or a).is_loopback for a in addresses)
-    assert not [each for each in ours if "dashboard.py" in " ".join(each.cmdline())]
+    assert commands and "dashboard.py" not in " ".join(commands)
 
     run = str(tmp_path / "True")
     on_ray, inline = (

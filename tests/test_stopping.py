@@ -182,6 +182,11 @@ def test_a_lost_worker_has_its_table_played_again(tmp_path, accident):
     assert [row["alarm"] for row in rows(tmp_path / "run", logs.ALARMS)] == ["worker_failures"]
 
 
+def hear_hangups():
+    """Even if the tests themselves run under nohup."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
 @contextmanager
 def training(*words, cwd):
     process = psutil.Popen(
@@ -191,6 +196,7 @@ def training(*words, cwd):
         stderr=subprocess.STDOUT,
         text=True,
         start_new_session=True,
+        preexec_fn=None if os.name == "nt" else hear_hangups,
     )
     try:
         yield process
