@@ -334,11 +334,12 @@ learner.save("bot")
 
 @pytest.mark.slow
 @posix
-@pytest.mark.parametrize("reader", ["pipe", pytest.param("terminal", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("reader", ["pipe", "terminal"])
 def test_a_run_whose_reader_has_gone_saves_and_learn_returns(tmp_path, reader):
     ours, theirs = os.pipe() if reader == "pipe" else os.openpty()
     script = [sys.executable, "-c", LEARNS]
-    with subprocess.Popen(script, cwd=tmp_path, stdout=theirs, stderr=theirs) as process:
+    options = {"stdout": theirs, "stderr": theirs, "preexec_fn": hear_hangups}
+    with subprocess.Popen(script, cwd=tmp_path, **options) as process:
         try:
             os.close(theirs)
             wait_for(lambda: rows(tmp_path / "run"))

@@ -25,7 +25,7 @@ from royalelearn.tools.clone.sources import Source
 
 __all__ = ["Clone", "clone", "with_defaults"]
 
-_SETTINGS = {"ppo.learning_rate": 1e-2, "ppo.epochs": 6, "ppo.batch_size": 1024}
+_SETTINGS = {"ppo.learning_rate": 1e-2, "ppo.epochs": 10, "ppo.batch_size": 1024}
 """What cloning starts from in place of training's. The rate falls to 0 as it goes."""
 _READ = (
     *("master_seed", "env.", "obs.", "net.", "device", "vram_fraction", "ppo.adam_", "ppo.muon"),
