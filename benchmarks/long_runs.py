@@ -60,7 +60,7 @@ def main(home):
         subprocess.run([sys.executable, "-m", "benchmarks.long_runs", home / "state"], check=True)
     with one_thread():  # as in `step`
         began, ladder = time.perf_counter(), state.ladder
-        rl.kernels.rating.fit(ladder.results, "scripted:patient", ladder.champion, 1000)
+        rl.kernels.rating.fit(ladder.results, "scripted:tactician", ladder.champion, 1000)
     print(f"refitting {len(ladder.results.players)} players: {time.perf_counter() - began:.3f} s")
 
     with start(rl.config.profile("smoke"), path=home / "smoke") as run:
