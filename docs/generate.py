@@ -93,7 +93,8 @@ def laws_page():
         for node in module.body:
             if getattr(node, "name", "").startswith("test_"):
                 name = node.name.removeprefix("test_").replace("_", " ").capitalize()
-                page += f"- {' '.join((ast.get_docstring(node) or name + '.').split())}\n"
+                meaning = " ".join((ast.get_docstring(node) or "").split())
+                page += f"- **{name}.** {meaning}".rstrip() + "\n"
     return page
 
 

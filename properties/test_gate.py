@@ -176,7 +176,7 @@ def test_a_regression_is_a_shortfall_beyond_chance_against_an_anchor(opened, win
 @given(gates())
 @on_the_engine(1)
 def test_beating_the_champion_and_losing_to_the_pool_earns_only_a_place(opened):
-    """Such a candidate is admitted, and the champion stays."""
+    """A candidate that beats the champion and loses to the pool is admitted, and no more."""
     rules = {"champion": "champion", "anchors": FrozenMap(), "rivals": FrozenMap({"rival": 0.9})}
     terms = replace(opened.terms, config=GateConfig(), **rules)
     pairs = [Pair(opponent="champion", seed=0, scores=(1.0, 1.0))] * 20

@@ -160,7 +160,7 @@ def test_an_update_reports_the_mean_of_each_term_over_its_own_rows(case):
 @given(states_with_rows(teachers=False, learning_rate=0.0), between(0.5, 0.9))
 @on_the_engine(2)
 def test_the_kl_from_a_teacher_is_reported(case, share):
-    """It is the reference's mean over the choices."""
+    """The reported KL from a teacher is the reference's mean over the choices."""
     state, rows = case
     weights = {name: share * weight for name, weight in state.learner.weights.items()}
     state = rl.with_value(state, "learner.teacher", replace(live_actor(state), weights=weights))
