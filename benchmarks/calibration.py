@@ -31,4 +31,4 @@ if __name__ == "__main__":
     print(result)
     for tenth in range(10):
         if (among := np.minimum(9, called // 0.1) == tenth).any():
-            print(f"from {tenth / 10:.0%}: {among.sum():6} moments, won {score[among].mean():.0%}")
+            print(f"from {tenth / 10:.0%}: {among.sum():6} moments, won {score[among].mean():.1%}")
