@@ -10,7 +10,16 @@ from msgspec.structs import replace
 from royalelearn.errors import Refusal
 from royalelearn.tree import Array, FrozenMap, Node
 
-__all__ = ["CARD_FACTS", "MASK", "UNIT_COLUMNS", "UNIT_GRID", "Actions", "Layout", "Obs"]
+__all__ = [
+    "CARD_FACTS",
+    "MASK",
+    "SPELL_KIND",
+    "UNIT_COLUMNS",
+    "UNIT_GRID",
+    "Actions",
+    "Layout",
+    "Obs",
+]
 
 type Obs = Mapping[str, Array]
 
@@ -30,6 +39,7 @@ UNIT_COLUMNS = (
     "stunned",
     "status",  # the engine's status bits
 )
+SPELL_KIND = 3
 UNIT_GRID = 64
 """Positions in the default observation are in 64ths of a tile."""
 

@@ -176,6 +176,11 @@ class Ladder(Node, frozen=True, kw_only=True):
         """The pool, and the candidate of the running gate."""
         return (*self.pool, self.gate.candidate) if self.gate else self.pool
 
+    @property
+    def guests(self) -> FrozenMap[EnvConfig]:
+        """The env of each snapshot that observes or acts otherwise than the run does."""
+        return FrozenMap({each.name: each.env for each in self.snapshots if each.env})
+
 
 class Matchups(Node, frozen=True, kw_only=True):
     """How the user's deck has been doing against other decks."""

@@ -100,6 +100,12 @@ def test_a_deck_that_cannot_be_dealt_is_refused_by_its_cause(changes, cause):
         settled(changes)
 
 
+def test_a_file_that_names_a_deck_twice_is_refused_as_a_config_would_be(tmp_path):
+    (tmp_path / "meta.json").write_text('{"golem": 3, "golem": 1}')
+    with pytest.raises(rl.Refusal, match="'golem' is given twice"):
+        settled({"env.opponent_decks": tmp_path / "meta.json"})
+
+
 def test_deck_means_against_the_field_and_the_setting_alone_means_mirrors(invoke):
     def against(*words):
         return json.loads(invoke("config", "--json", *words))["env"]["opponent_decks"]

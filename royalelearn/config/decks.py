@@ -2,13 +2,13 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 from typing import Any
 from urllib.parse import unquote
 
+from royalelearn.config import parsing
 from royalelearn.config.experiment import Deck, EnvConfig
 from royalelearn.errors import Refusal, nearest
 from royalelearn.paths import expanded
@@ -31,7 +31,6 @@ RANDOM = Deck(name="random")
 DECK_KEYS = "env.deck", "env.evolved", "env.heroes"
 """The keys that make up the user's own deck."""
 
-_MAX_BYTES = 1_000_000
 _LINE = re.compile(r"(?:([^:,]+):(?!//))?(.*[a-z].*?)(?::\s*([\d.]+))?", re.I)
 """`NAME: DECK: WEIGHT`, of which only the deck is needed."""
 
@@ -151,13 +150,9 @@ def _spread(deck: dict[str, Any]) -> list[dict[str, Any]]:
 def _read(name: str) -> Any:
     path = expanded(name)
     try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise ValueError(f"it is larger than the limit of {_MAX_BYTES:,} bytes")
-        text = path.read_text(encoding="utf-8-sig")
-        if path.suffix.lower() == ".txt":
-            return [line for each in text.splitlines() if (line := each.partition("#")[0].strip())]
-        return json.loads(text) if path.suffix.lower() == ".json" else tomllib.loads(text)
-    except UnicodeDecodeError:
-        raise Refusal(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (OSError, ValueError, RecursionError) as error:
+        if path.suffix.lower() != ".txt":
+            return parsing.parsed(path)
+        lines = parsing.text(path).splitlines()
+    except ValueError as error:
         raise Refusal(f"cannot read {path}: {error}") from None
+    return [line for each in lines if (line := each.partition("#")[0].strip())]

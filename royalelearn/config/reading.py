@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from royalelearn import advice
+from royalelearn.config import parsing
 from royalelearn.config.keys import override
 from royalelearn.config.profiles import profile
 from royalelearn.config.runtime import Config
@@ -17,8 +18,6 @@ from royalelearn.paths import Where, expanded
 __all__ = ["assignments", "load", "read"]
 
 _ONLY_IN_0_5 = {"format_version", "advantage", "determinism", "eval_env", "extra_component_modules"}
-
-MAX_BYTES = 1_000_000
 
 
 def load(path: Where) -> Config:
@@ -30,14 +29,8 @@ def load(path: Where) -> Config:
 def read(path: Path) -> dict[str, Any]:
     """The tables of a config file, as yet unchecked."""
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise ValueError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
-        text = path.read_text(encoding="utf-8-sig")
-        is_json = path.suffix.lower() == ".json"
-        values = json.loads(text, object_pairs_hook=_once_each) if is_json else tomllib.loads(text)
-    except UnicodeDecodeError:
-        raise Refusal(f"Cannot read {path}: it is not UTF-8 text. Save it as UTF-8.") from None
-    except (OSError, ValueError, RecursionError) as error:
+        values = parsing.parsed(path)
+    except ValueError as error:
         raise Refusal(f"Cannot read {path}: {error}") from None
     if not isinstance(values, dict):
         raise Refusal(f"Cannot use {path}: it must hold a table of settings")
@@ -47,15 +40,6 @@ def read(path: Path) -> dict[str, Any]:
             f"new one from what this prints:\n  {advice.command('config')}"
         )
     return values
-
-
-def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    table: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in table:
-            raise ValueError(f"the key {key!r} is given twice")
-        table[key] = value
-    return table
 
 
 def assignments(items: Iterable[str]) -> dict[str, Any]:

@@ -123,7 +123,7 @@ def _new_plan(state: State, cursor: Counters, gate_plays: bool = True) -> Plan:
         keeps_forced=config.ppo.forced_rows != "fold",
         actors=FrozenMap({name: actors[name] for name in playing | {LIVE}}),
         tables=tables(battles, config.rollout.table_size),
-        guests=FrozenMap({each.name: each.env for each in state.ladder.snapshots if each.env}),
+        guests=state.ladder.guests,
         gamma=schedules.value(config.ppo.gamma, cursor),
     )
 

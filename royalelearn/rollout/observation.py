@@ -11,7 +11,7 @@ from royalegym import ActionParser, Engine, ObsBuilder
 from royalegym.obs import VectorField
 from royalegym.protocol import HAND_SIZE, BattleState, in_the_air
 
-from royalelearn.layout import UNIT_COLUMNS, UNIT_GRID
+from royalelearn.layout import SPELL_KIND, UNIT_COLUMNS, UNIT_GRID
 from royalelearn.rollout.env.internals import mask_entries, mask_spaces
 from royalelearn.tree import Array
 
@@ -20,7 +20,6 @@ __all__ = ["UnitObsBuilder"]
 MAX_UNITS = 96
 """More than two swarm decks put on the board. Any beyond it are left out."""
 
-_SPELL = 3
 _LARGEST = 2**15 - 1
 
 _FIELDS = [
@@ -129,7 +128,9 @@ class UnitObsBuilder(ObsBuilder):
         for s in state.spells:
             x, y = (s.aim_x, s.aim_y) if s.team == team else (s.x, s.y)
             x, y = (x0 + sign * x) * UNIT_GRID // tile, (y0 + sign * y) * UNIT_GRID // tile
-            rows.append(_unit(_SPELL, s.team != team, number[max(s.card_id, -1)], x, y, *[0] * 7))
+            rows.append(
+                _unit(SPELL_KIND, s.team != team, number[max(s.card_id, -1)], x, y, *[0] * 7)
+            )
         filled = bytearray().join(rows[:MAX_UNITS]).ljust(2 * MAX_UNITS * len(UNIT_COLUMNS), b"\0")
         return np.ndarray((MAX_UNITS, len(UNIT_COLUMNS)), np.int16, filled)
 

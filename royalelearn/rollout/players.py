@@ -13,7 +13,7 @@ from royalelearn.errors import refuse_if
 from royalelearn.layout import Layout
 from royalelearn.rollout.bot import refuse_renumbered
 from royalelearn.rollout.env import building, dealing
-from royalelearn.rollout.env.internals import client_of
+from royalelearn.rollout.env.internals import rules_of
 from royalelearn.rollout.env.recipe import for_playing
 from royalelearn.state import SavedBot
 from royalelearn.tree import Array
@@ -67,11 +67,7 @@ def of_env(
     config = config if build_env else for_playing(config)
     env = building.make_env(config, build_env, layout, engine=building.spare_engine())
     refuse_renumbered(env, layout)
-    rules = {
-        "client": client_of(env.engine),
-        "decision_ms": env.decision_ms,
-        "command_delay_ticks": getattr(env.engine, "command_delay_ticks", (0, 0))[0],
-    }
+    rules = rules_of(env)
     if isinstance(env.state_mutator, dealing.FieldDealer):
         return Player(name, config, layout, build_env, rules, decks.field(env.state_mutator.field))
     dealt = dealing.decks_dealt(env.state_mutator, env.engine.cards())

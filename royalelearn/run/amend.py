@@ -122,7 +122,7 @@ def _repaid(stored: State, state: State, config: Config, logged: list[Episode]) 
         state.layout,
         engine=building.spare_engine(),
     )
-    guests = {member.name for member in stored.ladder.snapshots if member.env}
+    guests = stored.ladder.guests.keys()
     for episode in (each for each in logged if guests.isdisjoint(each.battle.players)):
         paid = replay.rewards(env, episode, stored.report.metrics.get("ppo/gamma", 1))
         for side, now in zip(episode.sides, paid, strict=True):

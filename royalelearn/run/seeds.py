@@ -1,6 +1,7 @@
 """Saved bots as members of a new run's pool."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -23,16 +24,13 @@ def members(
     build_env: Callable[[], Any] | None,
 ) -> list[Snapshot]:
     """Each keeps its own observation, and its deck if it knows only one. `saved` has paths."""
-    found = []
+    found, own = [], cache(lambda: players.of_env("this run", env, layout, build_env))
     for at, (path, bot) in enumerate(saved):
         member = pool.freeze(replace(bot.actor, layout=bot.layout), f"seed:{at}", 0)
         if _needs_its_function(bot.env):
             bots.refuse_other_layout(bot.layout, layout, f"{path} cannot play in this run")
         else:
-            run, guest = (
-                players.of_env("this run", env, layout, build_env),
-                players.of_bot(path, bot),
-            )
+            run, guest = own(), players.of_bot(path, bot)
             players.refuse_other_rules([run, guest])
             member = replace(
                 member,

@@ -185,7 +185,7 @@ class Viser:
             "pool_size": int(row["ladder/pool_size"]),
             "games_vs_pool": sum(name != LIVE and not name.startswith(SCRIPTED) for name in met),
         }
-        guests = {member.name for member in state.ladder.snapshots if member.env}
+        guests = state.ladder.guests.keys()
         self.newest = next(
             (e for e in training if guests.isdisjoint(e.battle.players)), self.newest
         )

@@ -54,10 +54,6 @@ def config_at(run: Path, state: State, iteration: int, imports: Imports) -> Conf
     return with_value(config, "experiment.env", for_playing(config.experiment.env))
 
 
-def _guests(state: State) -> FrozenMap[Any]:
-    return FrozenMap({each.name: each.env for each in state.ladder.snapshots if each.env})
-
-
 def recorded(run: Path, ordinal: int, imports: Imports) -> tuple[Match, Episode]:
     """One battle from a run's log, and the env that it was played in."""
     state, source = checkpoint.load(run, imports), run / logs.EPISODES
@@ -65,7 +61,7 @@ def recorded(run: Path, ordinal: int, imports: Imports) -> tuple[Match, Episode]
         played = state.counters.battles
         raise Refusal(f"{source} has no battle {ordinal}. The run has played {played}.")
     config = config_at(run, state, row["iteration"], imports)
-    return Match(config, state.layout, (), _guests(state)), logs.episode(row, source)
+    return Match(config, state.layout, (), state.ladder.guests), logs.episode(row, source)
 
 
 def replay_gate(

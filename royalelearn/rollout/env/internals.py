@@ -6,7 +6,7 @@ checks at start-up that our masks are the stock ones, and that skipping builds c
 
 from typing import Any
 
-from royalegym import ObsBuilder, TileActionParser
+from royalegym import ClashParallelEnv, ObsBuilder, TileActionParser
 from royalegym.env import component_config, engine_build_digest, tower_hp_frac
 from royalegym.protocol import BattleState
 from royalegym.rust_engine import (
@@ -19,14 +19,15 @@ from royalegym.rust_engine import (
 __all__ = [
     "build_digest",
     "card_table",
-    "client_of",
     "client_overrides",
+    "command_delay",
     "component_config",
     "engine_build_digest",
     "mask_entries",
     "mask_spaces",
     "plays_closed",
     "remember",
+    "rules_of",
     "tower_hp_frac",
 ]
 
@@ -40,10 +41,23 @@ def card_table() -> str:
     return embedded_card_table() or engine_cards_json_path()[0].read_text(encoding="utf-8")
 
 
-def client_of(engine: Any) -> str:
-    """`env.client` for an engine. Whether that makes the same engine is for the caller to check."""
+def command_delay(engine: Any) -> tuple[int, ...]:
+    """Blue's and red's, in ticks."""
+    return tuple(getattr(engine, "command_delay_ticks", (0, 0)))
+
+
+def rules_of(env: ClashParallelEnv) -> dict[str, Any]:
+    """The `env.` keys that both players of a battle share, as this env has them.
+
+    Whether that client makes the same engine is for the caller to check.
+    """
+    engine = env.engine
     is_changed = hasattr(engine, "config") and engine.config().get("calibration_overrides")
-    return _OLDER_CLIENT if is_changed else ""
+    return {
+        "client": _OLDER_CLIENT if is_changed else "",
+        "decision_ms": env.decision_ms,
+        "command_delay_ticks": command_delay(engine)[0],
+    }
 
 
 def plays_closed(parser: TileActionParser, state: BattleState) -> bool:

@@ -21,7 +21,7 @@ from royalelearn.config.keys import check
 from royalelearn.errors import Refusal
 from royalelearn.layout import Layout
 from royalelearn.rollout.env import building, fingerprint
-from royalelearn.rollout.env.internals import client_of
+from royalelearn.rollout.env.internals import rules_of
 from royalelearn.rollout.env.wrapper import BattleEnv
 from royalelearn.tree import build
 
@@ -83,14 +83,7 @@ def write_down(
     cards = tuple(card.name for card in env.engine.cards())
     if deck := given if own else _as_deck(env.state_mutator, cards):
         keys |= deck | {"state_mutator": None}
-    delay = getattr(env.engine, "command_delay_ticks", (0, 0))[0]
-    recipe = replace(
-        bare,
-        client=client_of(env.engine),
-        decision_ms=env.decision_ms,
-        command_delay_ticks=delay,
-        **keys,
-    )
+    recipe = replace(bare, **rules_of(env), **keys)
     playable = for_playing(recipe)
     if playable.unnamed_parts:
         return recipe

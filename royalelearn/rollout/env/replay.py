@@ -32,10 +32,7 @@ def _replay(
     """Each decision's rewards. A recorder or viewer can change observations, so none is built."""
     battle_env = BattleEnv(env, skips_builds=True)
     try:
-        theirs = [(envs or {}).get(player) for player in episode.battle.players]
-        battle_env.seat(
-            [guests.view(battle_env, each, None, None) if each else None for each in theirs]
-        )
+        battle_env.seat(guests.replaying(battle_env, episode.battle.players, envs or {}))
         battle_env.reset(episode.battle.seed, gamma, episode.battle.decks)
         yield from steps(battle_env, episode)
     finally:

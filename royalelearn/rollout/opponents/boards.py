@@ -16,7 +16,7 @@ from royalegym.protocol import (
     to_own,
 )
 
-from royalelearn.layout import UNIT_COLUMNS, UNIT_GRID, Obs
+from royalelearn.layout import SPELL_KIND, UNIT_COLUMNS, UNIT_GRID, Obs
 from royalelearn.rollout.env.facts import Facts, facts, unit_facts
 from royalelearn.rollout.env.prices import USUAL_RATE, Prices, unit_types
 from royalelearn.rollout.opponents.tactics import Board, Button, Tower, Unit
@@ -25,7 +25,6 @@ __all__ = ["ObservationReader", "StateReader"]
 
 _STRANGER = Facts(troop=True, count=1, damage_rate=150, speed=1, reach=2, hits_air=True)
 """What a unit is taken for when the observation does not tell its card."""
-_SPELL = 3
 
 
 class StateReader:
@@ -95,8 +94,10 @@ class ObservationReader:
                 dict(zip(UNIT_COLUMNS, row, strict=True)) for row in obs["units"].tolist() if row[0]
             ]
             own, enemy = ([r for r in rows if r["enemy"] == side] for side in (0, 1))
-            casting = any(r["kind"] == _SPELL and self._facts(r).blast for r in own)
-            units = [[self._unit(r) for r in side if r["kind"] != _SPELL] for side in (own, enemy)]
+            casting = any(r["kind"] == SPELL_KIND and self._facts(r).blast for r in own)
+            units = [
+                [self._unit(r) for r in side if r["kind"] != SPELL_KIND] for side in (own, enemy)
+            ]
             able = [
                 r for r in own if self.cards[r["card"] - 1].champion or r["status"] & STATUS_HERO
             ]

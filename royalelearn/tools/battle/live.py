@@ -62,9 +62,9 @@ class Session:
         )
         you = Player(_HUMAN, _TILES, opponent=self.human)
         own = entrants.holding(you, deck).decks or (bot.decks if bot.knows_only_mirrors else ())
-        self.decks = (
-            {each.name: each for each in own} | decks.shipped() | {each.name: each for each in own}
-        )
+        self.decks = {each.name: each for each in own}
+        for name, each in decks.shipped().items():
+            self.decks.setdefault(name, each)
         self.deck = next(iter(self.decks))
         self.match = matches.arrange(
             [you._replace(decks=tuple(self.decks.values()), is_told=True), bot], settings
@@ -100,9 +100,10 @@ class Session:
         """Do what the page asks. What it cannot have asked is ignored."""
         match message if tab is self._tab else None:
             case {"tap": [int(option), int(cell)]} if 0 <= option < 7 and 0 <= cell < ACTIONS.cells:
-                self.send({"notice": "The battle is paused."}) if self._paused else self.human.tap(
-                    option, cell
-                )
+                if self._paused:
+                    self.send({"notice": "The battle is paused."})
+                else:
+                    self.human.tap(option, cell)
                 self.send({"pending": self.human.pending})
             case {"paused": bool(paused)}:
                 self._set(_paused=paused)

@@ -35,8 +35,7 @@ def review(
     """A review page's data. `bot` looks from `seat`, and the seat `bottom` is drawn nearest."""
     host = BattleEnv(env or match.make_env(), skips_builds=True)
     camera, frames, choices = Camera(host.env.engine, bottom), list[Any](), list[Any]()
-    theirs = [match.parsers.get(name) for name in episode.battle.players]
-    views = [guests.view(host, each, None, None) if each else None for each in theirs]
+    views = guests.replaying(host, episode.battle.players, match.parsers)
     actor = bot and bot.actor
     if bot and bot.env and actor:
         views[seat] = guests.view(host, bot.env, bot.layout, bot.build_env)

@@ -41,7 +41,6 @@ class Clone(NamedTuple):
     """A fitted state, whose live actor is the clone."""
 
     state: State
-    rows: int
     agreement: dict[str, float]
     """On held-out battles: how often its likeliest `wait`, `card` and `tile` were those taken."""
 
@@ -98,8 +97,7 @@ def clone(
         learner, metrics = ppo.step(learner, lessons[at], setting._replace(rates=now))
         if (taken + 1) % len(lessons) == 0:
             say(f"epoch {(taken + 1) // len(lessons)}  loss {metrics['loss']:.3f}")
-    rows_used = sum(len(each.rows) for each in lessons)
-    return Clone(replace(state, learner=learner), rows_used, _agreement(learner, held_out, setting))
+    return Clone(replace(state, learner=learner), _agreement(learner, held_out, setting))
 
 
 def with_defaults(config: Config, source: Source, typed: Collection[str]) -> Config:

@@ -94,7 +94,7 @@ class Logs:
     def portions(self, student: Student, runtime: Runtime, battles: int) -> Iterator[Rows]:
         source, state, shown = self.run / logs.EPISODES, self.state, []
         envs: dict[int, EnvConfig] = {}
-        guests = {member.name for member in state.ladder.snapshots if member.env}
+        guests = state.ladder.guests.keys()
         for _, row in logs.backwards(source):
             episode, at = logs.episode(row, source), row["iteration"]
             if episode.battle.purpose == "train" and guests.isdisjoint(episode.battle.players):
