@@ -14,6 +14,7 @@ from royalelearn.errors import Refusal, nearest
 from royalelearn.paths import expanded
 
 __all__ = [
+    "DEALING_KEYS",
     "DECK_KEYS",
     "FIELDS",
     "RANDOM",
@@ -30,6 +31,8 @@ FIELDS = "field", "modern"
 RANDOM = Deck(name="random")
 DECK_KEYS = "env.deck", "env.evolved", "env.heroes"
 """The keys that make up the user's own deck."""
+DEALING_KEYS = *DECK_KEYS, "env.opponent_decks", "env.replaces_deck"
+"""The `env.` keys that take effect even where a function builds the env."""
 
 _LINE = re.compile(r"(?:([^:,]+):(?!//))?(.*[a-z].*?)(?::\s*([\d.]+))?", re.I)
 """`NAME: DECK: WEIGHT`, of which only the deck is needed."""

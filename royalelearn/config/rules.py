@@ -19,10 +19,9 @@ SMOKE_NET = {"token_width": 8, "hidden": 16, "critic_hidden": 8}
 
 _NOT_IN_NAMES = '/\\:*?"<>|'
 _REPLACED_BY = {
-    "state_mutator": ("env.deck", "env.evolved", "env.heroes"),
+    "state_mutator": decks.DECK_KEYS,
     "reward_fn": ("env.reward.",),
 }
-_OF_DECKS = "deck", "evolved", "heroes", "opponent_decks", "replaces_deck"
 _UNREAD_BY = {
     "lanes": ("net.trunk_channels", "net.trunk_blocks", "net.separate_trunks", "ppo.bfloat16"),
     "residual": ("net.token_width", "net.hidden", "ppo.muon", "ppo.forecast_weight"),
@@ -73,7 +72,7 @@ def conflicts(config: Config) -> Iterator[str]:
         yield f'net.kind is "lanes", "residual" or module:Class, not {experiment.net.kind!r}'
     if experiment.net.trunk_channels**2 * experiment.net.trunk_blocks > 10**7:
         yield "net.trunk_channels and net.trunk_blocks give more than the limit of 180M weights"
-    dealing = {key: getattr(env, key) for key in _OF_DECKS}
+    dealing = {k: v for k, v in structs.asdict(env).items() if f"env.{k}" in decks.DEALING_KEYS}
     if env.factory not in ("", UNNAMED) and env != EnvConfig(factory=env.factory, **dealing):
         yield "env.factory builds the whole env, so only the decks can be set with it"
     yield from _deck_conflicts(env)

@@ -170,9 +170,8 @@ def init(config: Config | Experiment | None = None, imports: Imports = ()) -> St
 
 def refuse_env_keys(given: Iterable[str]) -> None:
     """Refuse the `env.` keys, but for decks, among settings that were given beside `build_env`."""
-    of_decks = (*decks.DECK_KEYS, "env.opponent_decks", "env.replaces_deck")
     refuse_if(
-        (key for key in given if key.startswith("env.") and key not in of_decks),
+        (key for key in given if key.startswith("env.") and key not in decks.DEALING_KEYS),
         "build_env makes the whole env, so these would have no effect",
         "Make the change in that function, as with royalegym.make_env(decision_ms=...).",
     )

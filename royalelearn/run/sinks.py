@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any, Protocol
 from uuid import UUID, uuid4
 
-from royalelearn.batch import LIVE, SCRIPTED, Batch, Episode
+from royalelearn.batch import LIVE, Batch, Episode, script_of
 from royalelearn.config import Config, settings
 from royalelearn.errors import needs_extra
 from royalelearn.rollout.env import building
@@ -183,7 +183,7 @@ class Viser:
             if result and result.pairs
             else None,
             "pool_size": int(row["ladder/pool_size"]),
-            "games_vs_pool": sum(name != LIVE and not name.startswith(SCRIPTED) for name in met),
+            "games_vs_pool": sum(name != LIVE and not script_of(name) for name in met),
         }
         guests = state.ladder.guests.keys()
         self.newest = next(

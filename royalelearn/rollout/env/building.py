@@ -23,7 +23,7 @@ from royalelearn.rollout.env.masks import CachedTileParser
 from royalelearn.rollout.env.reward import ShapedReward
 from royalelearn.rollout.observation import UnitObsBuilder
 
-__all__ = ["KINDS", "make_env", "parts_of", "spare_engine", "stock"]
+__all__ = ["KINDS", "arguments_of", "make_env", "parts_of", "spare_engine", "stock"]
 
 KINDS: dict[str, type] = {
     "obs_builder": royalegym.ObsBuilder,
@@ -66,6 +66,11 @@ def spare_engine(place: int = -1) -> Callable[[str], RustEngine]:
 def parts_of(env: ClashParallelEnv) -> dict[str, Any]:
     """Its components, by their keys under `env.`."""
     return {slot: getattr(env, _ATTRIBUTES.get(slot, slot)) for slot in KINDS}
+
+
+def arguments_of(part: Any) -> dict[str, Any]:
+    """What of a stock component's `config()` its class takes as arguments."""
+    return {k: v for k, v in part.config().items() if k in signature(type(part)).parameters}
 
 
 def stock(kind: type) -> dict[str, type]:
@@ -169,9 +174,8 @@ def _dealt_by_config(
     is_plain = type(parser) in stock(GridActionParser).values() and not vars(parser)["n_buttons"]
     if not (is_plain and _has_buttons(config, env.state_mutator, cards, layout, adds_buttons)):
         return env
-    options = {k: v for k, v in parser.config().items() if k in signature(type(parser)).parameters}
     parts = parts_of(env)
-    parts["action_parser"] = type(parser)(**options | {"ability_buttons": True})
+    parts["action_parser"] = type(parser)(**arguments_of(parser) | {"ability_buttons": True})
     return ClashParallelEnv(env.engine, decision_ms=env.decision_ms, **parts)
 
 

@@ -1,7 +1,6 @@
 """Writing down an env that came from a Python function, so that its bot can play without it."""
 
 from collections.abc import Callable
-from inspect import signature
 from typing import Any
 
 import msgspec
@@ -33,11 +32,7 @@ def _described(part: Any, kind: type) -> dict[str, Any]:
     name = type(part).__name__
     if type(part) not in building.stock(kind).values():
         return {"name": f"<{name}>"}
-    args = {
-        key: value
-        for key, value in part.config().items()
-        if key in signature(type(part)).parameters
-    }
+    args = building.arguments_of(part)
     if isinstance(part, CombinedReward):
         args["terms"] = [[_described(term, kind), weight] for term, weight in part.terms]
     if "conditions" in args:
