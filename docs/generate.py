@@ -23,7 +23,7 @@ MEANINGS = {
 SCHEDULES = """\
 ## Schedules
 
-Learning rates, entropy bonuses, gamma and `warm_start.kl_weight` take a number or a schedule. A
+Learning rates, entropy bonuses, gamma and the weights of `warm_start` take a number or a schedule. A
 schedule follows `counter`, which is `"env_steps"` unless it is set to `"timesteps"` or
 `"iteration"`, and holds its last value at the end.
 

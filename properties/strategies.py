@@ -46,6 +46,7 @@ def ppo_configs(**fixed):
         "learning_rate": between(1e-3, 1e-2),
         "critic_learning_rate": st.none() | between(1e-3, 1e-2),
         "gae_lambda": between(0, 1),
+        "value_lambda": between(0, 1),
         "entropy_wait": between(0.01, 0.5),
         "entropy_card": between(0.01, 0.5),
         "entropy_tile": between(0.01, 0.5),

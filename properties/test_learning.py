@@ -222,8 +222,9 @@ def test_at_zero_advantage_a_step_raises_entropy(head, case):
 @given(states_with_rows(), st.sampled_from([1.0, 1e-3, 5.0]))
 @on_the_engine(25)
 def test_advantages_are_standardised_gae_of_scaled_and_clipped_rewards(case, unit):
-    """Rewards are divided by the deviation of returns and clipped. The target is value plus GAE,
-    and the advantage is GAE with mean 0 and deviation 1 over the rows that train the actor."""
+    """Rewards are divided by the deviation of returns and clipped. The target is value plus GAE
+    at the higher lambda, and the advantage is GAE with mean 0 and deviation 1 over the rows that
+    train the actor."""
     state, rows = case
     config, rows = state.config.ppo, replace(rows, reward=unit * rows.reward)
     scaler, material = lesson.step(state.scaler, rows, config)
@@ -234,7 +235,8 @@ def test_advantages_are_standardised_gae_of_scaled_and_clipped_rewards(case, uni
     surprise = paid + rows.discount * rows.next_value - rows.value
     gae = reference.discounted(rows, surprise, config.gae_lambda)
     among = gae if config.forced_rows == "all" else gae[rows.choice]
-    assert material.target == pytest.approx(rows.value + gae, abs=1e-4)
+    longer = reference.discounted(rows, surprise, max(config.gae_lambda, config.value_lambda))
+    assert material.target == pytest.approx(rows.value + longer, abs=1e-4)
     assert material.advantage == pytest.approx((gae - among.mean()) / among.std(), 1e-4, 1e-4)
     assert material.advantage.dtype == material.target.dtype == np.float32
     assert material.clipped.tolist() == (paid != reward).tolist()

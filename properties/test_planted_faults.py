@@ -8,9 +8,19 @@ from msgspec.structs import replace
 from royalegym import Winner
 
 import royalelearn as rl
-from properties import test_learning, test_resume, test_reward, test_rollout, test_rows
-from royalelearn.kernels import advantage, loss, optim, scaler, schedules
-from royalelearn.rollout import rows
+from properties import (
+    test_learning,
+    test_observation,
+    test_resume,
+    test_reward,
+    test_rollout,
+    test_rows,
+    test_teaching,
+    test_waiting,
+)
+from royalelearn.kernels import advantage, average, loss, optim, scaler, schedules
+from royalelearn.nets import waiting
+from royalelearn.rollout import details, game, rows
 from royalelearn.rollout.env import wrapper
 from royalelearn.rollout.env.reward import ShapedReward
 from royalelearn.state import Backoff
@@ -108,6 +118,40 @@ FAULTS_IN_LEARNING = {
     "rewards not scaled": (
         (scaler, "scale", lambda _: lambda moments: 1.0),
         partial(test_learning.test_scaling_every_reward_changes_nothing, False),
+    ),
+    "the enemy's hand shown": (
+        (details.Cycles, "known_to", lambda _: lambda cycles, own: 4 * cycles.hands[1 - own.team]),
+        partial(
+            once(test_observation.test_changing_what_is_hidden_leaves_the_observation_as_it_is),
+            {"command_delay_ticks": 25},
+            0,
+        ),
+    ),
+    "a long wait discounted as one decision": (
+        (wrapper, "_set_gamma", lambda plain: lambda reward, gamma: plain(reward, 0.992)),
+        partial(
+            once(test_waiting.test_taking_a_wait_as_one_env_step_changes_only_when_damage_is_paid),
+            "field",
+            0,
+        ),
+    ),
+    "no waking at the enemy's play": (
+        (game, "_SHORT_WAIT", lambda _: 8),
+        partial(
+            once(test_waiting.test_a_wait_lasts_as_long_as_it_was_sure_unless_the_enemy_plays), 0
+        ),
+    ),
+    "a bot's chance not spread": (
+        (waiting, "spread", lambda _: lambda xp, head, max_wait: head),
+        test_waiting.test_a_bot_spreads_the_chance_that_it_had_in_training,
+    ),
+    "imitation negated": (
+        (schedules, "rates", lambda rates: lambda *given: rates(*given)._replace(imitation=-30)),
+        test_teaching.test_a_step_reports_the_surprise_of_the_advice_and_makes_it_likelier,
+    ),
+    "weights not averaged": (
+        (average, "step", lambda _: lambda mean, weights, newest, share: weights),
+        test_teaching.test_the_average_lags_by_its_share_of_the_run,
     ),
     "backoff never applied": (
         (schedules, "rates", lambda rates: lambda config, now, _: rates(config, now, Backoff())),

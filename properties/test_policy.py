@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from royalelearn import packed
 from royalelearn.kernels.plan import live_actor
-from royalelearn.layout import MASK, UNIT_COLUMNS, UNIT_GRID, Actions
+from royalelearn.layout import DETAIL_COLUMNS, MASK, UNIT_COLUMNS, UNIT_GRID, Actions
 from royalelearn.nets import distribution
 from royalelearn.nets.network import Output
 from royalelearn.nets.ops import NumpyOps
@@ -109,6 +109,7 @@ def test_the_policy_of_a_mirrored_board_is_the_mirrored_policy(seed):
 
     mirror = {key: value.copy() for key, value in obs.items()} | {MASK: flipped(obs[MASK])}
     mirror["units"][:, :, x] = 18 * UNIT_GRID - obs["units"][:, :, x]
+    mirror["details"][:, :, DETAIL_COLUMNS.index("aim_x")] *= -1
     for king, _ in (layout.fields["own_tower_hp"], layout.fields["enemy_tower_hp"]):
         mirror["vector"][:, [king + 1, king + 2]] = obs["vector"][:, [king + 2, king + 1]]
     policy = Policy(random_actor(seed), layout)

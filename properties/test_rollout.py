@@ -39,7 +39,7 @@ def whole_battles(builder, deck):
     env = BUILDERS[builder] | ({"deck": deck} if deck else {})
     changes = {
         "env": env,
-        "rollout": {"battles": 2, "max_decisions": 1000},
+        "rollout": {"battles": 2, "max_decisions": 1000, "max_wait": 1},
         "ladder.evaluation_share": 0,
     }
     return rl.init(smoke(changes | {"ladder.mix": {"pool": 0, "scripted": 0}}))

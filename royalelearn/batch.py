@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-from royalelearn.config.experiment import Deck, EnvConfig, FrameStack, NetConfig
+import numpy as np
+
+from royalelearn.config.experiment import Deck, EnvConfig, FrameStack, MaxWait, NetConfig
 from royalelearn.layout import Layout
 from royalelearn.packed import Packed
 from royalelearn.tree import Array, FrozenMap, Node
@@ -49,6 +51,8 @@ class Actor(Node, frozen=True, kw_only=True):
     weights: FrozenMap[Array]
     stacks_forced: bool = False
     """Whether its frame stack holds forced decisions too."""
+    max_wait: MaxWait = 1
+    """The most decisions that one of its waits lasted in training."""
     layout: Layout | None = None
     """What it learned on, where that is not the layout of the plan, state or bot that holds it."""
 
@@ -80,6 +84,10 @@ class Plan(Node, frozen=True, kw_only=True):
     gamma: float
     max_decisions: int
     keeps_forced: bool = False
+    long_waits: bool = False
+    """Whether a wait may last several decisions. If not, players are asked at each, as bots are."""
+    is_advised: bool = False
+    """Whether the rows are to say what the tactician would have done."""
     temperatures: FrozenMap[float] = FrozenMap()
     """Of the players that do not play at 1."""
     guests: FrozenMap[EnvConfig] = FrozenMap()
@@ -114,6 +122,8 @@ class Rows(Node, frozen=True, kw_only=True):
     """int32 [rows]: how many decisions of the battle came before."""
     choice: Array
     """bool [rows]: false for a forced decision, which only some `ppo.forced_rows` keep."""
+    advice: Array = np.zeros(0, np.int32)
+    """int32 [rows]: the action that the tactician would have taken. Empty if it was not asked."""
 
     def __len__(self) -> int:
         return len(self.action)

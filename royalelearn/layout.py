@@ -12,10 +12,12 @@ from royalelearn.tree import Array, FrozenMap, Node
 
 __all__ = [
     "CARD_FACTS",
+    "DETAIL_COLUMNS",
     "MASK",
     "SPELL_KIND",
     "UNIT_COLUMNS",
     "UNIT_GRID",
+    "UNIT_TYPES",
     "Actions",
     "Layout",
     "Obs",
@@ -42,6 +44,30 @@ UNIT_COLUMNS = (
 SPELL_KIND = 3
 UNIT_GRID = 64
 """Positions in the default observation are in 64ths of a tile."""
+
+DETAIL_COLUMNS = (
+    "type",  # a hash of what the unit itself is, whichever card made it
+    "speed",  # 100 is a medium walk
+    "damage",
+    "damage_rate",
+    "reach",
+    "splash",
+    "hits_air",
+    "only_buildings",
+    "worth",  # in hundredths of an elixir
+    "timer",  # ticks until it has deployed or landed, or for which a spell still lasts
+    "stun",  # ticks, of a freeze too
+    "ability",  # ticks
+    "charge",  # in thousandths
+    "shielded",
+    "raged",
+    "slowed",
+    "target",  # 0 for none, then a unit, a crown tower
+    "threat",  # the damage a second of all that attack it
+    "aim_x",  # from it to its target, or to where it will land
+    "aim_y",
+)
+UNIT_TYPES = 512
 
 CARD_FACTS = (
     "elixir",
@@ -141,6 +167,16 @@ class Layout(Node, frozen=True, kw_only=True):
     def differs_in(self, behaviour: Mapping[str, str]) -> list[str]:
         """The aspects in which another env's fixed battle is not this one's."""
         return [name for name, hashed in self.behaviour.items() if behaviour.get(name) != hashed]
+
+    @property
+    def has_details(self) -> bool:
+        """Whether this is the default observation with its `details`, `cycles` and `timers`."""
+        return self.builder == "units" and "details" in self.usual
+
+    @property
+    def lacks_details(self) -> bool:
+        """Whether this is the default observation without them."""
+        return self.builder == "units" and not self.has_details
 
     @property
     def form(self) -> dict[str, Any]:

@@ -246,7 +246,6 @@ def _sizes(
         wanted = (steps_per_update or 1) / (seats * geometry(config).cycles)
         sizes["rollout.battles"] = battles = at_once * ceil(wanted / at_once)
         each = ceil((n_envs or battles) / sizing.workers(Runtime()))
-        sizes["rollout.table_size"] = (
-            each if n_envs else min(each, config.experiment.rollout.table_size)
-        )
+        usual = int(sizing.resolved(config.experiment).rollout.table_size)
+        sizes["rollout.table_size"] = each if n_envs else min(each, usual)
     return sizes

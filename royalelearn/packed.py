@@ -68,19 +68,18 @@ def pack(obs: Obs, layout: Layout) -> Packed:
     return Packed(masks=np.packbits(obs[MASK], axis=1), columns=FrozenMap(columns))
 
 
-def _expand(usual: Array, where: Array, values: Array | None) -> Array:
-    departs = np.unpackbits(where, axis=1, count=usual.size)
-    if values is None:
-        return departs.view(np.int8)
-    flat = np.tile(usual.reshape(1, -1), (len(where), 1))
-    flat[departs.view(bool)] = values
+def _expand(usual: Array, column: Column) -> Array:
+    flat = np.tile(usual.reshape(1, -1), (len(column.where), 1))
+    flat[np.unpackbits(column.where, axis=1, count=usual.size).view(bool)] = column.values
     return flat.reshape(len(flat), *usual.shape)
 
 
-def unpack(packed: Packed, layout: Layout, expand: Callable[..., Any] = _expand) -> Obs:
-    """Undo `pack`. With `TorchOps.expand`, rows travel to a GPU packed and are unpacked there."""
-    obs = {key: expand(layout.usual[key], c.where, c.values) for key, c in packed.columns.items()}
-    return obs | {MASK: expand(np.empty(layout.actions.size), packed.masks, None)}
+def unpack(packed: Packed, layout: Layout) -> Obs:
+    """Undo `pack`."""
+    obs = {key: _expand(layout.usual[key], column) for key, column in packed.columns.items()}
+    return obs | {
+        MASK: np.unpackbits(packed.masks, axis=1, count=layout.actions.size).view(np.int8)
+    }
 
 
 def taker(packed: Packed) -> Callable[[Array], Packed]:

@@ -227,6 +227,8 @@ class State(Node, frozen=True, kw_only=True):
     """With `rollout.overlap`, the next plan, made before the latest update."""
     upcoming_basis: str = ""
     """A digest of what that plan relies on. If any of it is edited, a new plan is made."""
+    average: FrozenMap[Array] = FrozenMap()
+    """Of the learner's recent weights. If it is not empty, it is the bot."""
     objective: int = OBJECTIVE
 
 

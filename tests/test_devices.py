@@ -8,7 +8,6 @@ import torch
 
 import royalelearn as rl
 from properties.test_update import setting
-from royalelearn import packed
 from royalelearn.kernels import lesson, ppo, sampling
 from royalelearn.kernels.loss import ppo_loss
 from royalelearn.kernels.minibatch import Reader
@@ -32,14 +31,8 @@ def taught(changes):
 
 
 @pytest.mark.parametrize("changes", [{}, RESIDUAL | SPATIAL | {"obs.frame_stack": 2}])
-def test_rows_unpack_on_a_device_as_on_the_host_and_its_loss_reads_nothing_back(changes):
+def test_the_loss_reads_nothing_back_from_a_device(changes):
     state, material = taught(changes)
-    stored, at = material.rows.obs, np.random.default_rng(0).integers(len(material.rows), size=50)
-    taken = packed.taker(stored)(at)
-    there = packed.unpack(taken, state.layout, TorchOps().expand)
-    assert not rl.diff(
-        {key: there[key].numpy() for key in there}, packed.unpack(taken, state.layout)
-    )
 
     # A meta tensor has a shape and no data, so whatever would wait for a GPU raises on one.
     ops, rates = TorchOps("meta"), setting(state).rates
@@ -52,12 +45,19 @@ def test_rows_unpack_on_a_device_as_on_the_host_and_its_loss_reads_nothing_back(
     assert all(weight.grad.is_meta for weight in weights.values())
 
 
-def test_listing_empty_places_as_a_gpu_does_changes_the_gradient_only_by_rounding(monkeypatch):
-    state, material = taught({})
-    listed = ppo.gradient(state.learner, material, setting(state))
-    monkeypatch.setattr(TorchOps, "present", lambda _, x: np.arange(len(x)))
-    for name, gradient in ppo.gradient(state.learner, material, setting(state)).items():
-        assert gradient == pytest.approx(listed[name], abs=1e-5)
+@pytest.mark.parametrize("changes", [{}, SPATIAL, RESIDUAL | SPATIAL])
+def test_a_row_takes_a_few_kilobytes_to_a_device_and_constants_go_once(changes, monkeypatch):
+    (state, material), sent, plain = taught(changes), [], TorchOps.tensor
+    ops, every = TorchOps("meta"), sampling.whole(material.rows)
+    weights = {name: ops.tensor(w) for name, w in state.learner.weights.items()}
+    reader = Reader(ops, state.config, state.layout, setting(state).rates, material)
+    reader.read(weights, every, every, {})
+    monkeypatch.setattr(TorchOps, "tensor", lambda ops, x: sent.append(x) or plain(ops, x))
+    ppo_loss(*reader.read(weights, every, every, {}))
+    sent = [each for each in sent if isinstance(each, np.ndarray)]
+    vector = 2 * state.layout.usual["vector"].nbytes
+    assert sum(each.nbytes for each in sent) / len(material.rows) < vector + 4000
+    assert not any(each is state.layout.card_facts for each in sent)
 
 
 def test_bfloat16_blocks_give_nearly_the_gradient_and_leave_the_ratio_check_exact(monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 import royalelearn as rl
 from royalelearn.storage import folders, formats, logs, migrations
 from tests.stored import make
-from tests.support import ROOT, advance, rewrite, rows, smoke_state, way_on
+from tests.support import ROOT, advance, rewrite, rows, smoke, smoke_state, way_on
 
 QUICK = "overlap", "random-decks", "first-crown", "warm-start", "ignored-keys"
 
@@ -84,3 +84,16 @@ def test_a_checkpoint_is_verified_as_stored_and_only_then_migrated(release, tmp_
     with pytest.raises(rl.Refusal, match="does not match"):
         formats.read(stored)
     assert len(migrated) == 1
+
+
+def test_its_bots_start_a_new_run_and_join_its_pool(release):
+    bot = release / "bots/overlap"
+    sizes = {"rollout": {"battles": 4, "max_decisions": 40, "executor": "inline"}}
+    started = rl.init(rl.config.override(rl.config.Config(), sizes | {"warm_start.bot": bot}))
+    then = np.load(release / "probabilities/overlap.npy")
+    assert make.probabilities(rl.load_bot(started)) == pytest.approx(then, abs=1e-5)
+    assert not advance(started).report.alarms
+
+    only_the_pool = {"ladder.seed_bots": [bot], "ladder.mix": {"mirror": 0, "scripted": 0}}
+    seeded = advance(rl.init(smoke(only_the_pool)), 4)
+    assert seeded.layout.has_details and "seed:0" in dict(seeded.ladder.recent)

@@ -18,6 +18,7 @@ ErrorRate = Annotated[float, Meta(gt=0, lt=0.5)]
 Amount = Annotated[float, Meta(ge=0, le=1e9)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Auto = Literal["auto"]
+MaxWait = Literal[1, 2, 4, 8, 16]
 
 SCRIPTS = ("noop", "random", "first-affordable", "defend", "push", "patient", "tactician")
 STARTER_DECK = ("Knight", "Archer", "Giant", "Minions", "Fireball", "Zap", "Cannon", "Musketeer")
@@ -108,7 +109,7 @@ class RewardConfig(Node, frozen=True, kw_only=True):
     """Potential of a lead of one crown."""
     towers: Amount = 0.1
     """Potential of a lead of one tower's worth of health."""
-    elixir: Amount = 0.03
+    elixir: Amount = 0.08
     """Potential of a lead of one elixir, in the bar or on the board."""
 
 
@@ -173,10 +174,12 @@ class NetConfig(Node, frozen=True, kw_only=True):
     """"lanes", "residual", or a torch module of yours, as `module:Class` or the class itself."""
     args: FrozenMap[Any] = FrozenMap()
     """Keyword arguments for your module."""
-    token_width: Width = 64
+    token_width: Width = 80
     """lanes: features of each unit and card."""
-    hidden: Width = 128
+    hidden: Width = 192
     """lanes: width of the trunk."""
+    move_blocks: Annotated[int, Meta(ge=0, le=16)] = 1
+    """lanes: further layers that weigh each card in each lane against the board."""
     trunk_channels: Width = 64
     """residual: channels of the trunk."""
     trunk_blocks: Annotated[int, Meta(ge=0, le=100)] = 4
@@ -192,10 +195,12 @@ class RolloutConfig(Node, frozen=True, kw_only=True):
 
     battles: Size | Auto = "auto"
     """Battles an iteration, evaluation's included. "auto" is a table a core, and two at least."""
-    table_size: Width = 16
-    """Battles that share each forward pass on one worker."""
+    table_size: Width | Auto = "auto"
+    """Battles that share each forward pass on a worker. "auto" is 12 on two cores, down to 4."""
     overlap: bool = True
     """Play the next batch while this one is learned from, with weights one iteration old."""
+    max_wait: MaxWait = 4
+    """The most decisions that a wait lasts. It is the shorter, the likelier a play was."""
     max_decisions: Size = 20_000
     """A battle is truncated here. A real one ends within 615 decisions of 500 ms."""
     reseed_iterations: tuple[Count, ...] = ()
@@ -220,27 +225,31 @@ class BackoffConfig(Node, frozen=True, kw_only=True):
 class PPOConfig(Node, frozen=True, kw_only=True):
     """The update."""
 
-    learning_rate: Schedule = Geometric(start=3e-3, end=5e-4, over=8_000_000)
+    learning_rate: Schedule = Piecewise(
+        points=((300_000, 3e-3), (1_000_000, 1.5e-3), (10_000_000, 7e-4), (50_000_000, 3e-4))
+    )
     """The optimiser's step size."""
     critic_learning_rate: Schedule | None = None
     """For the weights that only the critic uses, if it should differ."""
-    gamma: Schedule = 0.993
+    gamma: Schedule = Linear(start=0.992, end=0.998, over=1_500_000)
     """Discount for each decision."""
-    gae_lambda: Share = 0.9
+    gae_lambda: Share = 0.7
     """GAE's lambda, for each row."""
-    entropy_wait: Schedule = 0.01
+    value_lambda: Share = 0.9
+    """The least lambda of the critic's targets. They take `gae_lambda` where that is higher."""
+    entropy_wait: Schedule = 0.003
     """Entropy bonus on waiting or playing."""
     entropy_card: Schedule = 0.02
     """Entropy bonus on the choice of card."""
-    entropy_tile: Schedule = 0.01
+    entropy_tile: Schedule = 0.005
     """Entropy bonus on the choice of tile."""
     card_floor: Amount = 0.03
     """Pull towards trying every legal card. Unlike entropy, it holds as a card's chance nears 0."""
-    epochs: Width = 2
+    epochs: Width = 1
     """Passes over each batch."""
     batch_size: Size | Auto = "auto"
-    """Rows that a gradient step stands for, at most. "auto" is 32 a battle, and 1,024 at least."""
-    sure_wait_share: Annotated[float, Meta(ge=0.01, le=1)] = 0.2
+    """Rows that a gradient step stands for, at most. "auto" is 16 a battle, and 512 at least."""
+    sure_wait_share: Annotated[float, Meta(ge=0.01, le=1)] = 0.5
     """An epoch looks at this share of the waits that were all but sure, and weights them up."""
     minibatch_size: Size | Auto = "auto"
     """Rows in memory at once, which changes the gradient only by rounding. "auto" fits the GPU."""
@@ -250,7 +259,7 @@ class PPOConfig(Node, frozen=True, kw_only=True):
     """How far the probability ratio may move before it stops paying."""
     dual_clip: Annotated[float, Meta(gt=1, le=1e9)] = 3.0
     """The largest ratio that counts on a negative advantage."""
-    value_weight: Amount = 0.5
+    value_weight: Amount = 2.0
     """Weight of the value loss."""
     forecast_weight: Amount = 1.0
     """lanes: weight, within the value loss, of forecasting each tower's damage."""
@@ -273,11 +282,13 @@ class PPOConfig(Node, frozen=True, kw_only=True):
     """What becomes of decisions where only waiting is legal."""
     threads: Annotated[int, Meta(ge=1, le=256)] | Auto = "auto"
     """Threads of the update. "auto" is one a core, or with overlap one for four, up to eight."""
+    average_share: Share = 0.15
+    """The bot averages the weights of about this last share of the run. 0 is the newest."""
     backoff: BackoffConfig = BackoffConfig()
 
 
 class WarmStartConfig(Node, frozen=True, kw_only=True):
-    """Starting from a saved bot."""
+    """Starting from a saved bot, or else from the tactician's advice."""
 
     bot: BotFile | None = None
     """A saved bot whose actor the run starts from."""
@@ -285,16 +296,18 @@ class WarmStartConfig(Node, frozen=True, kw_only=True):
     """Iterations at the start in which only the critic learns."""
     kl_weight: Schedule = 0.0
     """Weight of a KL term that holds the policy near that bot."""
+    imitation: Schedule = Linear(start=3.0, end=0.0, over=300_000)
+    """Without such a bot: weight of imitating `tactician`, which shows what a card is for."""
 
 
 class MixConfig(Node, frozen=True, kw_only=True):
     """Whom training battles are against."""
 
-    mirror: Amount = 0.6
+    mirror: Amount = 0.8
     """Weight of battles where the live policy has both seats."""
-    pool: Amount = 0.2
+    pool: Amount = 0.1
     """Weight of battles against frozen snapshots."""
-    scripted: Amount = 0.2
+    scripted: Amount = 0.1
     """Weight of battles against scripts."""
 
 
@@ -328,11 +341,11 @@ class LadderConfig(Node, frozen=True, kw_only=True):
     """Snapshots in the working pool."""
     seed_bots: tuple[BotFile, ...] = ()
     """Saved bots that the pool starts with."""
-    scripted_opponents: tuple[str, ...] = ("tactician", "tactician", "patient", "push", "defend")
+    scripted_opponents: tuple[str, ...] = ("tactician",)
     """Training opponents, drawn evenly. A script's name, or `module:Class` of an opponent."""
     anchors: tuple[str, ...] = ("tactician", "patient")
     """Scripts that every admitted snapshot is measured against. The first is 0 Elo."""
-    evaluation_share: Annotated[float, Meta(ge=0, le=0.5)] = 0.125
+    evaluation_share: Annotated[float, Meta(ge=0, le=0.5)] = 0.0625
     """The share of a run's battles that gates, rating games and probes may take."""
     pfsp_power: Annotated[float, Meta(ge=0, le=100)] = 2.0
     """Snapshots and opposing decks are drawn by the chance of losing to them, to this power."""
@@ -393,6 +406,12 @@ class Experiment(Node, frozen=True, kw_only=True):
     def stacks_forced(self) -> bool:
         """A frame stack is of rows, so it holds forced decisions where those are rows."""
         return self.ppo.forced_rows != "fold" and self.obs.frame_stack > 1
+
+    @property
+    def max_wait(self) -> MaxWait:
+        """Waits are single where each decision is a row, or a bot must rebuild a stack of rows."""
+        is_plain = self.ppo.forced_rows == "fold" and self.obs.frame_stack == 1
+        return self.rollout.max_wait if is_plain else 1
 
     @property
     def named_files(self) -> list[BotFile]:

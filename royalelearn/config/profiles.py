@@ -17,6 +17,7 @@ PROFILES: dict[str, dict[str, Any]] = {
         "net": SMOKE_NET,
         "rollout": {"battles": 4, "table_size": 2, "overlap": False, "max_decisions": 60},
         "ppo": {"batch_size": 128, "threads": 1},
+        "warm_start": {"imitation": 0},
         "ladder": {
             "candidate_every_env_steps": 1000,
             "floor_admit_every_env_steps": 2000,

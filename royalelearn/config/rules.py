@@ -24,7 +24,13 @@ _REPLACED_BY = {
 }
 _UNREAD_BY = {
     "lanes": ("net.trunk_channels", "net.trunk_blocks", "net.separate_trunks", "ppo.bfloat16"),
-    "residual": ("net.token_width", "net.hidden", "ppo.muon", "ppo.forecast_weight"),
+    "residual": (
+        "net.token_width",
+        "net.hidden",
+        "net.move_blocks",
+        "ppo.muon",
+        "ppo.forecast_weight",
+    ),
 }
 
 
@@ -45,6 +51,14 @@ def idle(config: Config, key: str) -> str | None:
         return f"with net.kind = {net.kind!r}"
     if key == "warm_start.kl_weight" and not experiment.warm_start.bot:
         return "without warm_start.bot"
+    if (
+        key == "warm_start.imitation"
+        and experiment.warm_start.bot
+        and experiment.warm_start.imitation
+    ):
+        return "beside warm_start.bot"
+    if key == "rollout.max_wait" and experiment.max_wait != experiment.rollout.max_wait:
+        return "with a frame stack, or with forced decisions as rows"
     if key == "rollout.ray_address" and config.runtime.rollout.executor != "ray":
         return f"without {advice.setting('rollout.executor', 'ray')}"
     return None

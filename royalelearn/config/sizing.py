@@ -11,6 +11,10 @@ from royalelearn.config.runtime import Config, Runtime
 __all__ = ["Geometry", "geometry", "resolved", "workers"]
 
 _TYPICAL_BATTLE_MS = 190_000
+_FEW_BATTLES = 24
+"""Learning goes by iterations, so more cores first make one of this size shorter."""
+_LEAST_TABLE = 4
+"""At a smaller table the fixed cost of a forward pass outweighs the battles."""
 
 
 class Geometry(NamedTuple):
@@ -33,10 +37,12 @@ def _cores() -> int:
 def resolved(experiment: Experiment) -> Experiment:
     """With each "auto" settled for this machine. That happens once, when a run is created."""
     rollout, ppo = experiment.rollout, experiment.ppo
+    if rollout.table_size == "auto":
+        rollout = replace(rollout, table_size=max(_LEAST_TABLE, _FEW_BATTLES // max(2, _cores())))
     if rollout.battles == "auto":
-        rollout = replace(rollout, battles=rollout.table_size * max(2, _cores()))
+        rollout = replace(rollout, battles=int(rollout.table_size) * max(2, _cores()))
     if ppo.batch_size == "auto":
-        ppo = replace(ppo, batch_size=min(10**6, max(1024, 32 * int(rollout.battles))))
+        ppo = replace(ppo, batch_size=min(10**6, max(512, 16 * int(rollout.battles))))
     if ppo.threads == "auto":
         ppo = replace(ppo, threads=min(8, ceil(_cores() / 4) if rollout.overlap else _cores()))
     return replace(experiment, rollout=rollout, ppo=ppo)
@@ -53,6 +59,6 @@ def geometry(config: Config) -> Geometry:
     """How a config's battles would be spread over tables and workers here."""
     rollout = resolved(config.experiment).rollout
     battles = int(rollout.battles)
-    tables = ceil(battles / rollout.table_size)
+    tables = ceil(battles / int(rollout.table_size))
     cycles = min(rollout.max_decisions, _TYPICAL_BATTLE_MS // config.experiment.env.decision_ms)
     return Geometry(min(workers(config.runtime), tables), battles, cycles, tables)

@@ -37,6 +37,7 @@ def init(
         frame_stack=frame_stack,
         weights=FrozenMap(weights),
         stacks_forced=config.stacks_forced,
+        max_wait=config.max_wait,
     )
     return State(
         config=config,

@@ -46,14 +46,17 @@ def step(
         moments = scaler.step(moments, scaler.ordinary(moments, returns, np.flatnonzero(starts)))
     scaled = rows.reward / (scaler.scale(moments) if config.scale_returns else 1.0)
     limit = config.reward_clip if config.scale_returns else np.inf
-    estimate = np.asarray(estimator(replace(rows, reward=scaled.clip(-limit, limit)), config))
+    paid = replace(rows, reward=scaled.clip(-limit, limit))
+    estimate = for_critic = np.asarray(estimator(paid, config))
     if estimate.shape != scaled.shape:
         raise Refusal(f"parts.advantage gave the shape {estimate.shape} for {len(rows)} rows.")
+    if config.value_lambda > config.gae_lambda:
+        for_critic = np.asarray(estimator(paid, replace(config, gae_lambda=config.value_lambda)))
     among = rows.choice | (config.forced_rows == "all")
     return moments, Lesson(
         rows=rows,
         advantage=advantage.standardise(estimate, among).astype(np.float32),
-        target=(estimate + rows.value).astype(np.float32),
+        target=(for_critic + rows.value).astype(np.float32),
         clipped=abs(scaled) > limit,
         first=np.maximum.accumulate(np.where(starts, np.arange(len(rows)), 0)),
     )

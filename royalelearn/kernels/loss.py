@@ -36,7 +36,7 @@ def ppo_loss(
     batch: Minibatch,
     policy_loss: Callable[[Tensor, Tensor, PPOConfig], Tensor] | None = None,
 ) -> tuple[Tensor, dict[str, Mean]]:
-    """The default `Loss`: policy - entropy + card floor + teacher + value_weight * critic.
+    """The default `Loss`: policy - entropy + card floor + teachers + value_weight * critic.
 
     `policy_loss(log_ratio, advantage, config)` gives [rows], and replaces `surrogate`.
     """
@@ -73,6 +73,10 @@ def ppo_loss(
         kl = torch.stack([cross.total - own.total for cross, own in pairs]).sum()
         metrics["ppo/teacher_kl@choice"] = Mean(kl, choices.sum())
         actor = actor + batch.rates.teacher * kl
+
+    if prediction.advice_log_prob is not None:
+        surprise = metrics["ppo/imitation_loss@choice"] = by_choice(-prediction.advice_log_prob)
+        actor = actor + batch.rates.imitation * surprise.total
 
     critic = value
     if batch.forecast is not None and "forecast" in prediction.extra:

@@ -1,6 +1,6 @@
 """What a loss is given: some rows of a lesson as tensors, and the network's prediction on them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,10 +13,11 @@ from royalelearn.kernels import forecast
 from royalelearn.kernels.lesson import Lesson
 from royalelearn.kernels.sampling import Sample
 from royalelearn.kernels.schedules import Rates
-from royalelearn.layout import MASK, Layout
+from royalelearn.layout import MASK, Layout, Obs
 from royalelearn.nets.distribution import Heads, likelihoods
 from royalelearn.nets.policy import Policy, network
 from royalelearn.nets.torch_ops import TorchOps
+from royalelearn.tree import Array
 
 __all__ = ["Minibatch", "Prediction", "Reader"]
 
@@ -31,6 +32,8 @@ class Prediction(NamedTuple):
     """[rows]"""
     extra: Mapping[str, Tensor]
     """The network's other outputs, by name."""
+    advice_log_prob: Tensor | None = None
+    """[rows]: of the action that the tactician would have taken, while that is imitated."""
 
 
 class Minibatch(NamedTuple):
@@ -63,6 +66,22 @@ class Minibatch(NamedTuple):
         return values @ self.weight / self.step_rows
 
 
+class _OnDemand(Mapping[str, Tensor]):
+    """Observations that go to the device only if a loss reads them."""
+
+    def __init__(self, ops: TorchOps, obs: Obs) -> None:
+        self._ops, self._obs = ops, obs
+
+    def __getitem__(self, key: str) -> Tensor:
+        return self._ops.tensor(self._obs[key])  # type: ignore[no-any-return]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._obs)
+
+    def __len__(self) -> int:
+        return len(self._obs)
+
+
 class Reader:
     """Takes minibatches from one lesson, on one device."""
 
@@ -80,24 +99,28 @@ class Reader:
             layout.actions,
             network(config.net, layout, config.obs.frame_stack),
         )
-        self._take, self._unpack = (
-            packed.taker(lesson.rows.obs),
-            partial(packed.unpack, layout=layout),
-        )
-        if ops.device.type != "cpu":
-            self._unpack = partial(self._unpack, expand=ops.expand)
+        self.layout, self._take = layout, packed.taker(lesson.rows.obs)
         self._forecast = (
             forecast.targets(lesson.rows, layout) if config.ppo.forecast_weight else None
         )
         self._teacher = Policy(teacher, layout, ops) if teacher and rates.teacher else None
+
+    def _frames(self, at: Array) -> list[Obs]:
+        stack = self.lesson.stack(at, self.config.obs.frame_stack)
+        return [packed.unpack(self._take(each), self.layout) for each in stack]
+
+    def log_prob(self, weights: Mapping[str, Tensor], at: Array) -> Tensor:
+        """[len(at)]: of the actions that were taken in these rows."""
+        frames, action = self._frames(at), self.lesson.rows.action[at]
+        output = self.network.forward(self.ops, weights, frames)
+        return likelihoods(self.ops, output, frames[0][MASK], action, self.actions)[0]  # type: ignore[no-any-return]
 
     def read(
         self, weights: Mapping[str, Tensor], part: Sample, step: Sample, state: Mapping[str, Tensor]
     ) -> tuple[Prediction, Minibatch]:
         """A loss's arguments for `part`, which is some of the rows of the gradient step `step`."""
         ops, lesson, rows, at = self.ops, self.lesson, self.lesson.rows, part.at
-        stack = lesson.stack(at, self.config.obs.frame_stack)
-        frames = [self._unpack(self._take(each)) for each in stack]
+        frames = self._frames(at)
         chosen = partial(
             likelihoods, ops, mask=frames[0][MASK], action=rows.action[at], actions=self.actions
         )
@@ -108,8 +131,10 @@ class Reader:
             unknown = output.options[:, advice.options.shape[1] :].detach()
             options = ops.join([advice.options, unknown])[:, : output.options.shape[1]]
             _, teacher = chosen(advice._replace(options=options))
-        return Prediction(*chosen(output), output.value, output.extra()), Minibatch(
-            frames=[{key: ops.tensor(value) for key, value in obs.items()} for obs in frames],
+        is_advised = len(rows.advice) and self.rates.imitation
+        advised = chosen(output, action=rows.advice[at])[0] if is_advised else None
+        return Prediction(*chosen(output), output.value, output.extra(), advised), Minibatch(
+            frames=[_OnDemand(ops, obs) for obs in frames],
             action=ops.tensor(rows.action[at]),
             old_log_prob=ops.tensor(rows.log_prob[at]),
             advantage=ops.tensor(lesson.advantage[at]),

@@ -14,7 +14,7 @@ from royalelearn.kernels.seating import Entry, both_seats, numbered, tables
 from royalelearn.state import Counters, State
 from royalelearn.tree import FrozenMap, digest
 
-__all__ = ["counted", "live_actor", "plan", "plan_ahead", "played", "step"]
+__all__ = ["best_actor", "counted", "live_actor", "plan", "plan_ahead", "played", "step"]
 
 _RATING_SHARE = 1 / 3
 """Of evaluation's battles, the share that goes to the ratings' least known links."""
@@ -28,7 +28,13 @@ def live_actor(state: State) -> Actor:
         frame_stack=config.obs.frame_stack,
         weights=state.learner.weights,
         stacks_forced=config.stacks_forced,
+        max_wait=config.max_wait,
     )
+
+
+def best_actor(state: State) -> Actor:
+    """The policy with the average of its recent weights, if the run keeps one."""
+    return replace(live_actor(state), weights=state.average or state.learner.weights)
 
 
 def plan(state: State) -> Plan:
@@ -91,7 +97,7 @@ def _basis(state: State) -> str:
         config.ladder,
         config.parts.matchmaker,
     )
-    rows = config.ppo.gamma, config.ppo.forced_rows == "fold"
+    rows = config.ppo.gamma, config.ppo.forced_rows == "fold", config.warm_start.imitation
     gate = standings.gate and (standings.gate.terms, standings.gate.pairs)
     return digest((players, gate, settings, rows, state.layout, state.counters))
 
@@ -121,8 +127,10 @@ def _new_plan(state: State, cursor: Counters, gate_plays: bool = True) -> Plan:
         layout=state.layout,
         max_decisions=config.rollout.max_decisions,
         keeps_forced=config.ppo.forced_rows != "fold",
+        long_waits=config.max_wait > 1,
+        is_advised=schedules.imitation(config, cursor) > 0 and state.layout.actions.is_grid,
         actors=FrozenMap({name: actors[name] for name in playing | {LIVE}}),
-        tables=tables(battles, config.rollout.table_size),
+        tables=tables(battles, int(config.rollout.table_size)),
         guests=state.ladder.guests,
         gamma=schedules.value(config.ppo.gamma, cursor),
     )

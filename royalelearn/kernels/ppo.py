@@ -28,6 +28,8 @@ from royalelearn.tree import Array, FrozenMap
 __all__ = ["Setting", "Update", "gradient", "step"]
 
 _CHECKED_ROWS = 256
+_MOST_IMPORTANCE = 2.0
+"""The largest factor by which a row that older weights played is weighted up."""
 
 type _Tensors = Mapping[str, Tensor]
 type _Metrics = list[tuple[str, Mean]]
@@ -67,6 +69,8 @@ def step(
         ops, network = reader.ops, reader.network
         metrics = [_ratio_error(reader, setting.played or learner.weights, samples[0])]
         weights, extra = _thawed(learner.weights, ops), _thawed(learner.extra, ops)
+        if setting.played and setting.played != learner.weights:
+            reader.lesson = _as_if_played_by(weights, reader, samples)
         moments = optim.thaw(learner.adam, ops)
         learning_rates = {
             name: rates.critic if name.startswith(CRITIC) else rates.actor
@@ -130,6 +134,22 @@ def _gradients(
         n: torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for n, leaf in leaves.items()
     }
     return found, metrics, extra
+
+
+def _as_if_played_by(weights: _Tensors, reader: Reader, samples: Sequence[Sample]) -> Lesson:
+    """The lesson with the log-probabilities of `weights`, and importance-weighted advantages.
+
+    Clipping holds a policy near the one that its ratios are taken against. Were that the older one
+    that played, each update would undo the last, and odd and even iterations would drift apart.
+    """
+    lesson, log_prob = reader.lesson, reader.lesson.rows.log_prob.copy()
+    taken = np.unique(np.concatenate([sample.at for sample in samples]))
+    with torch.no_grad():
+        for at in np.array_split(taken, ceil(len(taken) / _at_once(reader.config.ppo))):
+            log_prob[at] = reader.ops.array(reader.log_prob(weights, at))
+    importance = np.exp(log_prob - lesson.rows.log_prob).clip(max=_MOST_IMPORTANCE)
+    rows = replace(lesson.rows, log_prob=log_prob)
+    return replace(lesson, rows=rows, advantage=lesson.advantage * importance)
 
 
 def _ratio_error(reader: Reader, played: Mapping[str, Array], sample: Sample) -> tuple[str, Mean]:

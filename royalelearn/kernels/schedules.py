@@ -15,7 +15,7 @@ from royalelearn.config.experiment import (
 )
 from royalelearn.state import Backoff, Counters
 
-__all__ = ["Rates", "back_off", "rates", "value"]
+__all__ = ["Rates", "back_off", "imitation", "rates", "value"]
 
 
 class Rates(NamedTuple):
@@ -27,6 +27,7 @@ class Rates(NamedTuple):
     """For the wait, card and tile heads."""
     teacher: float = 0.0
     actor_frozen: bool = False
+    imitation: float = 0.0
 
 
 def value(schedule: Schedule, counters: Counters) -> float:
@@ -59,7 +60,13 @@ def rates(config: Experiment, counters: Counters, backoff: Backoff) -> Rates:
         entropy=(wait, card, tile),
         teacher=value(config.warm_start.kl_weight, counters),
         actor_frozen=counters.iteration < config.warm_start.frozen_iterations,
+        imitation=imitation(config, counters),
     )
+
+
+def imitation(config: Experiment, counters: Counters) -> float:
+    """The weight of the tactician's advice. A run that starts from a bot needs none."""
+    return 0.0 if config.warm_start.bot else value(config.warm_start.imitation, counters)
 
 
 def back_off(backoff: Backoff, kl: float, config: BackoffConfig) -> Backoff:

@@ -6,6 +6,7 @@ from royalelearn.batch import LIVE, Batch
 from royalelearn.kernels import (
     advantage,
     alarms,
+    average,
     ladder,
     lesson,
     matchups,
@@ -22,6 +23,8 @@ from royalelearn.nets.blas import one_thread
 from royalelearn.state import Counters, Report, State
 
 __all__ = ["step"]
+
+_OF_MOVEMENT = "ppo/kl@choice", "ppo/clip_fraction@choice"
 
 
 @one_thread()
@@ -40,21 +43,27 @@ def step(state: State, batch: Batch, device: str = "cpu") -> State:
     loss, update = part(parts.loss, ppo_loss), part(parts.update, ppo.step)
     setting = ppo.Setting(config, state.layout, rates, rng, device, played, loss)
     learner, learning = update(state.learner, material, setting)
-    backoff = state.backoff
-    if "ppo/kl@choice" in learning:
+    backoff, imitates = state.backoff, len(batch.rows.advice) > 0  # which is meant to move it far
+    if "ppo/kl@choice" in learning and not imitates:
         backoff = schedules.back_off(backoff, learning["ppo/kl@choice"], config.ppo.backoff)
     counters = _advance(state.counters, batch)
     state = replace(state, counters=counters, scaler=scaler, learner=learner, backoff=backoff)
 
+    # The bot is an average of the recent weights.
+    newest = len(batch.episodes) / counters.battles
+    mean = average.step(state.average, learner.weights, newest, config.ppo.average_share)
+    state = replace(state, average=mean)
+
     # Move the gate, the pool and the ratings on. Note which decks win, and which positions.
-    standings = ladder.step(state.ladder, batch.episodes, plan.live_actor(state), counters, config)
+    standings = ladder.step(state.ladder, batch.episodes, plan.best_actor(state), counters, config)
     decks = matchups.step(state.matchups, batch.episodes, config.env)
     chances = odds.step(state.odds, batch, state.layout)
     state = replace(state, ladder=standings, matchups=decks, odds=chances)
 
     # Describe the iteration, and see whether anything about it is alarming.
     measured = metrics.measure(state, batch, material, rates, learning)
-    streaks, tripped = alarms.step(state.streaks, measured, config.alarms)
+    watched = {k: v for k, v in measured.items() if not (imitates and k in _OF_MOVEMENT)}
+    streaks, tripped = alarms.step(state.streaks, watched, config.alarms)
     state = replace(state, streaks=streaks, report=Report(metrics=measured, alarms=tripped))
     return plan.step(before, state)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from royalelearn.layout import Actions
+from royalelearn.nets import waiting
 from royalelearn.nets.network import Output
 from royalelearn.nets.ops import NumpyOps, Ops, Tensor
 from royalelearn.tree import Array
@@ -91,14 +92,18 @@ def sample(
     uniforms: Array,
     actions: Actions,
     temperature: float = 1.0,
+    spread: int = 1,
 ) -> tuple[Array, Array]:
     """Actions and their log-probabilities, from [rows, 2] numbers in [0, 1).
 
     The chances of cards and tiles are raised to the power 1 / temperature. That of playing is not:
     a push with a small chance at each decision soon starts, and a cooled one never would. At a
-    temperature of 0, a play is of the likeliest card on its likeliest tile.
+    temperature of 0, a play is of the likeliest card on its likeliest tile. `spread` is the
+    `max_wait` of a policy that is now asked at every decision.
     """
     wait, card = map(ops.array, _first_heads(ops, output, mask, actions))
+    if spread > 1:
+        wait = waiting.spread(np, wait, spread)
     options = np.concatenate(
         [wait[:, :1], wait[:, 1:] + _at_temperature(card, temperature)], axis=1
     )
@@ -115,9 +120,12 @@ def sample(
     return np.where(option, actions.encode(option - 1, cell), 0), log_prob
 
 
-def probabilities(ops: Ops, output: Output, mask: Tensor, actions: Actions) -> Tensor:
-    """[rows, actions]: the chance of every action."""
-    wait, card = map(ops.xp.exp, _first_heads(ops, output, mask, actions))
+def probabilities(
+    ops: Ops, output: Output, mask: Tensor, actions: Actions, spread: int = 1
+) -> Tensor:
+    """[rows, actions]: the chance that `sample` gives each action."""
+    wait, card = _first_heads(ops, output, mask, actions)
+    wait, card = ops.xp.exp(waiting.spread(ops.xp, wait, spread)), ops.xp.exp(card)
     options, every, tiles = wait[:, 1:] * card, np.arange(len(mask)), []
     for slot in range(actions.slots):
         legal = ops.tensor(_planes(mask, actions)[:, slot] != 0)

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from royalelearn.config.experiment import NetConfig
-from royalelearn.layout import CARD_FACTS, Layout, Obs
+from royalelearn.layout import CARD_FACTS, UNIT_TYPES, Layout, Obs
 from royalelearn.nets import scene
 from royalelearn.nets.network import Output
 from royalelearn.nets.ops import NumpyOps, Ops, Tensor
-from royalelearn.nets.scene import HEIGHT, WIDTH, Entities
+from royalelearn.nets.scene import HEIGHT, WIDTH, Entities, Scene
 from royalelearn.tree import Array
 
 __all__ = ["Lanes"]
@@ -30,7 +30,7 @@ class _Bells(NamedTuple):
     width: float
 
     def __call__(self, ops: Ops, at: Tensor) -> Tensor:
-        gap = (at[..., None] - ops.tensor(self.centres)) / self.width
+        gap = (at[..., None] - ops.constant(self.centres)) / self.width
         return ops.xp.exp(-(gap * gap).clip(max=30))  # smaller values would be slow subnormals
 
 
@@ -39,6 +39,9 @@ _FORWARD = _Bells(np.linspace(0.5, 31.5, 14, dtype=np.float32), 2.7)
 _INWARD_OF_UNIT = _Bells(np.linspace(-2, 4, 4, dtype=np.float32), 1.8)
 _AHEAD_OF_UNIT = _Bells(np.linspace(-6.75, 4.5, 6, dtype=np.float32), 2.0)
 _NEAR_UNIT = len(_AHEAD_OF_UNIT.centres), len(_INWARD_OF_UNIT.centres)
+
+_CYCLE_GROUPS = np.eye(4, dtype=np.float32).repeat([1, 4, 4, 4], axis=1)
+"""The next card, all own cards out of hand, the enemy's last four, and what it holds for sure."""
 
 
 class _Activations(NamedTuple):
@@ -55,12 +58,19 @@ class _Activations(NamedTuple):
     """int64 [rows * slots]"""
 
 
+def _cycles(ops: Ops, catalogue: Tensor, coming: Tensor) -> Tensor:
+    """[rows, groups * token_width]: the sum of each group of the cards [rows, 13]."""
+    cards = ops.take(catalogue, coming.reshape(-1)).reshape(*coming.shape, -1)
+    return (ops.constant(_CYCLE_GROUPS) @ cards).reshape(len(coming), -1)
+
+
 class Lanes:
     """The default `Network`."""
 
     matrices: tuple[str, ...] = (
         *("thing_in", "thing_out", "trunk_board", "trunk_vector", "trunk_hand", "trunk_block"),
         *("plan", "critic_in", "place_thing", "place_maps", "place_near"),
+        *("trunk_cycles", *(f"plan_block{at}" for at in range(16))),
     )
     frozen: Collection[str] = ()
 
@@ -112,6 +122,11 @@ class Lanes:
             "critic_out": dense(self.config.critic_hidden, 1, 0.1),
             "critic_forecast": ((hidden, 6), 0),
         }
+        if self.layout.has_details:
+            sizes["thing_type"] = (UNIT_TYPES, token), 0.1
+            sizes["trunk_cycles"] = dense(len(_CYCLE_GROUPS) * token, hidden, 0.1)
+        for at in range(self.config.move_blocks):
+            sizes[f"plan_block{at}"] = dense(token, token, 1.0)
         if not actions.is_grid:
             return sizes | {"place_cells": dense(2 * token, actions.cells, 0.01)}
         return sizes | {
@@ -144,42 +159,61 @@ class Lanes:
             [entities.features, facts, *position, ops.floats(2 * entities.enemy[:, None] - 1)]
         )
 
-    def forward(self, ops: Ops, weights: _Weights, frames: Sequence[Obs]) -> Output:
-        tensors = [{key: ops.tensor(obs[key]) for key in self.layout.usual} for obs in frames]
-        entities, hand, vector, wait_bias = scene.read(ops, self.layout, tensors)
-        w, rows, slots = weights, len(hand), self.layout.actions.slots
+    def _tokens(self, ops: Ops, w: _Weights, entities: Entities) -> Tensor:
+        """[entities, token_width]: what each is, and where."""
+        identity = ops.take(w["thing_card"], 2 * entities.card + entities.enemy)
+        if self.layout.has_details:
+            identity = identity + ops.take(w["thing_type"], entities.type)
+        described = ops.tensor(self._describe(ops.reading, entities))
+        return ops.relu(described @ w["thing_in"] + identity)
+
+    def _trunk(self, ops: Ops, w: _Weights, seen: Scene) -> tuple[Tensor, Tensor, Tensor]:
+        """The tokens, the hand [rows, 1, slots, token_width], and the trunk [rows * 2, hidden]."""
+        host, entities, (rows, slots) = ops.reading, seen.entities, seen.hand[:, :-1].shape
 
         # Every entity becomes a token, and the tokens add up by lane and side.
-        identity = ops.take(w["thing_card"], 2 * entities.card + entities.enemy)
-        tokens = ops.relu(self._describe(ops, entities) @ w["thing_in"] + identity)
-        summands = ops.relu(tokens @ w["thing_out"]) * entities.weight[:, None]
-        group = (
-            ops.tensor(4 * entities.row) + 2 * ops.ints(entities.x >= WIDTH / 2) + entities.enemy
-        )
+        tokens = self._tokens(ops, w, entities)
+        summands = ops.relu(tokens @ w["thing_out"]) * ops.tensor(entities.weight[:, None])
+        lane = host.ints(entities.x >= WIDTH / 2)
+        group = host.tensor(4 * entities.row) + 2 * lane + entities.enemy
         lanes = ops.xp.log1p(ops.sum_into(summands, group, 4 * rows)).reshape(2 * rows, -1)
         board = ops.join([lanes, ops.take(lanes, np.arange(2 * rows) ^ 1)])
 
-        # The trunk runs once for each lane, seeing that lane first and the other second.
-        hand = hand[:, :slots].reshape(-1)
-        catalogue = w["card"] + ops.tensor(self.layout.card_facts) @ w["card_facts"]
-        cards = ops.take(catalogue, hand).reshape(rows, 1, slots, -1)
-        seen = board @ w["trunk_board"] + vector.reshape(2 * rows, -1) @ w["trunk_vector"]
+        catalogue = w["card"] + ops.constant(self.layout.card_facts) @ w["card_facts"]
+        cards = ops.take(catalogue, seen.hand[:, :slots].reshape(-1)).reshape(rows, 1, slots, -1)
         held = cards[:, 0].sum(1) @ w["trunk_hand"] + w["trunk_bias"]
-        trunk = ops.normalise(seen.reshape(rows, 2, -1) + held[:, None]).reshape(2 * rows, -1)
+        if self.layout.has_details:
+            coming = host.join([seen.hand[:, slots:], seen.cycles[:, :4], seen.cycles[:, 8:]])
+            held = held + _cycles(ops, catalogue, coming) @ w["trunk_cycles"]
+
+        # The trunk runs once for each lane, seeing that lane first and the other second.
+        vector = ops.tensor(seen.vector).reshape(2 * rows, -1)
+        trunk = board @ w["trunk_board"] + vector @ w["trunk_vector"]
+        trunk = ops.normalise(trunk.reshape(rows, 2, -1) + held[:, None]).reshape(2 * rows, -1)
         trunk = ops.relu(trunk)
-        trunk = trunk + ops.relu(trunk @ w["trunk_block"])
+        return tokens, cards, trunk + ops.relu(trunk @ w["trunk_block"])
+
+    def forward(self, ops: Ops, weights: _Weights, frames: Sequence[Obs]) -> Output:
+        w, seen = weights, scene.read(ops.reading, self.layout, frames)
+        rows, slots = len(seen.hand), self.layout.actions.slots
+        tokens, cards, trunk = self._trunk(ops, w, seen)
         whole = trunk.reshape(rows, 2, -1).sum(1) / 2
 
         # A card is worth the better of its two moves, softly.
         moves = (trunk @ w["plan"]).reshape(rows, 2, 1, -1) + (cards + w["plan_slot"])
         moves = ops.relu(moves).reshape(2 * rows * slots, -1)
+        for at in range(self.config.move_blocks):
+            moves = moves + ops.relu(moves @ w[f"plan_block{at}"])
         worth = moves @ w["plan_worth"]
         by_card = ops.logsumexp(worth.reshape(rows, 2, slots).mT)
         other = whole @ w["wait"]
-        options = ops.join([other[:, :1] + wait_bias, by_card, other[:, 1:]])
+        options = ops.join([other[:, :1] + ops.tensor(seen.wait_bias), by_card, other[:, 1:]])
+        hand = seen.hand[:, :slots].reshape(-1)
+        place = partial(
+            self._place, ops, w, _Activations(seen.entities, tokens, moves, worth, hand)
+        )
 
         value = ops.relu(whole @ w["critic_in"]) @ w["critic_out"] if "critic_in" in w else whole
-        place = partial(self._place, ops, w, _Activations(entities, tokens, moves, worth, hand))
 
         def extra() -> dict[str, Tensor]:
             return {"forecast": (trunk @ w["critic_forecast"]).reshape(rows, -1)}
@@ -195,22 +229,24 @@ class Lanes:
         if not actions.is_grid:
             return move.reshape(len(rows), 2 * move.shape[1]) @ w["place_cells"]
         heights = ops.join([ops.take(worth, both_lanes), move @ w["place_maps"]])
-        by_map = heights.reshape(len(rows), len(self.maps)) @ ops.tensor(self.maps)
+        by_map = heights.reshape(len(rows), len(self.maps)) @ ops.constant(self.maps)
 
         # Each entity raises or lowers bumps at fixed offsets from itself.
         owner = np.full(len(moves) // (2 * actions.slots), -1)
         owner[rows] = np.arange(len(rows))
         (near,) = np.nonzero(owner[entities.row] >= 0)
         owner = owner[entities.row[near]]
-        parts = entities.x, entities.y, entities.weight, ops.floats(entities.enemy)
-        x, y, weight, enemy = (ops.take(part, near)[:, None] for part in parts)
-        card = ops.take(hand, (rows * actions.slots + slots)[owner])
-        aim = ops.take(ops.tensor(self.layout.card_facts), card) @ w["place_aim"] * enemy
-        right = ops.ints(x >= WIDTH / 2)
-        intent = ops.take(move, ops.tensor(2 * owner) + right[:, 0])
+        host = ops.reading
+        parts = entities.x, entities.y, entities.weight, host.floats(entities.enemy)
+        x, y, weight, enemy = (host.take(part, near)[:, None] for part in parts)
+        card = host.take(hand, (rows * actions.slots + slots)[owner])
+        facts = host.take(host.tensor(self.layout.card_facts), card) * enemy
+        right = host.ints(x >= WIDTH / 2)
+        intent = ops.take(move, host.tensor(2 * owner) + right[:, 0])
         pull = ops.relu(ops.take(tokens, near) @ w["place_thing"] + intent) @ w["place_near"]
-        pull = (pull + aim) * weight
-        across = _INWARD_OF_UNIT(ops, (ops.tensor(self.xs) - x) * ops.floats(1 - 2 * right))
-        along = _AHEAD_OF_UNIT(ops, ops.tensor(self.ys) - y)
+        pull = (pull + ops.tensor(facts) @ w["place_aim"]) * ops.tensor(weight)
+        inward = (host.tensor(self.xs) - x) * host.floats(1 - 2 * right)
+        across = _INWARD_OF_UNIT(ops, ops.tensor(inward))
+        along = _AHEAD_OF_UNIT(ops, ops.tensor(host.tensor(self.ys) - y))
         around = along @ (pull.reshape(len(near), *_NEAR_UNIT) @ across.mT)
         return by_map + ops.sum_into(around.reshape(len(near), actions.cells), owner, len(rows))

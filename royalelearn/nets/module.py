@@ -77,7 +77,7 @@ class ModuleNetwork:
 
     def _try_out(self, rows: int = 3) -> None:
         actions, frame = self.layout.actions, packed.openings(self.layout, rows)
-        frames = [{key: torch.from_numpy(value) for key, value in frame.items()}] * self.frame_stack
+        frames = self._inputs(TorchOps(), [frame] * self.frame_stack)
         try:
             with deterministic(1):
                 outputs = self.module(frames)
@@ -101,16 +101,20 @@ class ModuleNetwork:
             f"For {rows} rows, {self.kind} returns the wrong shapes",
         )
 
+    def _inputs(self, ops: Ops, frames: Sequence[Obs]) -> Sequence[Obs]:
+        if self.kind == "residual":
+            return frames
+        return [{key: ops.tensor(value) for key, value in obs.items()} for obs in frames]
+
     def playing_ops(self) -> Ops:
         return TorchOps()
 
     def forward(self, ops: Ops, weights: Mapping[str, Tensor], frames: Sequence[Obs]) -> Output:
-        tensors = [{key: ops.tensor(value) for key, value in obs.items()} for obs in frames]
         module = self.module.to(next(iter(weights.values())).device)
         if isinstance(module, Residual) and isinstance(ops, TorchOps):
             module.use_bfloat16(ops.bfloat16)
         options, tiles, value, *extra = torch.func.functional_call(
-            module, dict(weights), (tensors,)
+            module, dict(weights), (self._inputs(ops, frames),)
         )
 
         def place(rows: Array, slots: Array) -> Tensor:

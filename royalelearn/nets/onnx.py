@@ -8,7 +8,6 @@ import torch
 from royalelearn import packed
 from royalelearn.batch import Actor
 from royalelearn.layout import MASK, Layout
-from royalelearn.nets import distribution
 from royalelearn.nets.policy import Policy
 from royalelearn.nets.torch_ops import TorchOps
 
@@ -27,8 +26,7 @@ class _Model(torch.nn.Module):
             | {MASK: mask}
             for age in range(self.policy.frame_stack)
         ]
-        output = self.policy.forward(frames)  # type: ignore[arg-type]
-        return distribution.probabilities(self.policy.ops, output, mask, self.policy.actions)  # type: ignore[no-any-return]
+        return self.policy.probabilities(frames)  # type: ignore[arg-type, no-any-return]
 
 
 def model(actor: Actor, layout: Layout) -> bytes:

@@ -25,10 +25,17 @@ class Ops(Protocol):
     xp: Any
     """numpy or torch, for the functions that both spell alike."""
 
+    @property
+    def reading(self) -> "Ops":
+        """What observations are read into a scene with. That needs no weights and no gradient."""
+
     def on_one_thread(self) -> AbstractContextManager[None]:
         """Bits depend on the thread count, and battles are played on one."""
 
     def tensor(self, value: Array | Tensor) -> Tensor: ...
+
+    def constant(self, value: Array) -> Tensor:
+        """`tensor` of an array that never changes, which goes to a GPU only once."""
 
     def array(self, tensor: Tensor) -> Array: ...
 
@@ -61,10 +68,17 @@ class NumpyOps:
 
     xp: Any = np
 
+    @property
+    def reading(self) -> "NumpyOps":
+        return self
+
     def on_one_thread(self) -> AbstractContextManager[None]:
         return one_thread()
 
     def tensor(self, value: Array | Tensor) -> Tensor:
+        return value
+
+    def constant(self, value: Array) -> Tensor:
         return value
 
     def array(self, tensor: Tensor) -> Array:

@@ -11,7 +11,7 @@ from royalelearn.layout import MASK, Layout, Obs
 from royalelearn.nets import distribution
 from royalelearn.nets.lanes import Lanes
 from royalelearn.nets.network import CRITIC, Network, Output
-from royalelearn.nets.ops import Ops
+from royalelearn.nets.ops import Ops, Tensor
 from royalelearn.tree import Array
 
 __all__ = ["Policy", "misfits", "network", "push", "resized", "without_critic"]
@@ -27,9 +27,12 @@ def network(config: NetConfig, layout: Layout, frame_stack: int) -> Network:
 
 
 class Policy:
-    """Frozen weights, ready for forward passes."""
+    """Frozen weights, ready for forward passes. Without `long_waits` a wait is one decision."""
 
-    def __init__(self, actor: Actor, layout: Layout, ops: Ops | None = None) -> None:
+    def __init__(
+        self, actor: Actor, layout: Layout, ops: Ops | None = None, long_waits: bool = False
+    ) -> None:
+        self.spread = 1 if long_waits else actor.max_wait
         self.layout = layout = actor.layout or layout
         self.actions, self.frame_stack = layout.actions, actor.frame_stack
         self.network = network(actor.net, layout, actor.frame_stack)
@@ -47,13 +50,14 @@ class Policy:
         """Actions, their log-probabilities, and values."""
         output, mask = self.forward(frames), frames[0][MASK]
         action, log_prob = distribution.sample(
-            self.ops, output, mask, uniforms, self.actions, temperature
+            self.ops, output, mask, uniforms, self.actions, temperature, self.spread
         )
         return action, log_prob, self.ops.array(output.value)
 
-    def probabilities(self, frames: Sequence[Obs]) -> Array:
+    def probabilities(self, frames: Sequence[Obs]) -> Tensor:
+        """[rows, actions], as this policy's kind of tensor."""
         output, mask = self.forward(frames), frames[0][MASK]
-        return self.ops.array(distribution.probabilities(self.ops, output, mask, self.actions))
+        return distribution.probabilities(self.ops, output, mask, self.actions, self.spread)
 
 
 def push(frames: deque[Obs], obs: Obs) -> None:

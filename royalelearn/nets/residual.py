@@ -1,6 +1,6 @@
 """A residual convolutional trunk with a pointer head: each card asks the map where to go."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 
 import torch
@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from royalelearn.config.experiment import NetConfig
-from royalelearn.layout import Layout
+from royalelearn.layout import Layout, Obs
 from royalelearn.nets import scene
 from royalelearn.nets.ops import NumpyOps
-from royalelearn.nets.scene import HEIGHT, WIDTH, Scene
+from royalelearn.nets.scene import HEIGHT, WIDTH, Entities, Scene
 from royalelearn.nets.torch_ops import TorchOps
 
 __all__ = ["Residual"]
@@ -103,8 +103,11 @@ class Residual(nn.Module):
         for trunk in filter(None, (self.trunk, self.critic_trunk)):
             trunk.in_bfloat16 = wanted
 
-    def forward(self, frames: Sequence[Mapping[str, Tensor]]) -> tuple[Tensor, Tensor, Tensor]:
-        seen = scene.read(TorchOps(str(self.facts.device)), self.layout, frames)
+    def forward(self, frames: Sequence[Obs]) -> tuple[Tensor, Tensor, Tensor]:
+        """Unlike a user's module it takes the frames as they are on the host."""
+        ops = TorchOps(str(self.facts.device))
+        entities, *others = scene.read(ops.reading, self.layout, frames)
+        seen = Scene(Entities(*map(ops.tensor, entities)), *map(ops.tensor, others))
         board, summary = self.trunk(seen, self.facts)
         cards = self.card(seen.hand[:, : len(self.slot)]) + self.slot
         intents = (self.intent(summary)[:, None] + cards).relu()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from royalelearn.layout import UNIT_GRID, Layout
+from royalelearn.layout import DETAIL_COLUMNS, UNIT_GRID, Layout
 from royalelearn.nets.ops import Ops, Tensor
 from royalelearn.tree import Array
 
@@ -19,6 +19,22 @@ WIDTH, HEIGHT = 18, 32
 
 _SCENERY = ("water", "no_deploy", "enemy_troop_zone")
 _KINDS, _STATUS_BITS = np.arange(1, 4), 2 ** np.arange(10)
+_AIM = DETAIL_COLUMNS.index("aim_x")
+_USUAL_DETAILS = {
+    "speed": 100,
+    "damage": 300,
+    "damage_rate": 200,
+    "reach": 320,
+    "splash": 128,
+    "worth": 300,
+    "timer": 20,
+    "stun": 20,
+    "ability": 20,
+    "charge": 1000,
+    "threat": 300,
+}
+_TYPICAL = np.array([_USUAL_DETAILS.get(name, 1) for name in DETAIL_COLUMNS[1:_AIM]], np.float32)
+_ELIXIR_MARKS = np.linspace(0.2, 0.9, 8, dtype=np.float32)
 
 
 class Entities(NamedTuple):
@@ -36,6 +52,8 @@ class Entities(NamedTuple):
     """int64 [entities]"""
     features: Tensor
     """float32 [entities, features]"""
+    type: Tensor
+    """int64 [entities]: a hash of what each is, or 0 where the observation does not tell."""
 
 
 class Scene(NamedTuple):
@@ -48,10 +66,13 @@ class Scene(NamedTuple):
     """float32 [rows, 2, size]: as seen from the left lane, and mirrored, from the right."""
     wait_bias: Tensor
     """float32 [rows, 1]: the logit of waiting that a fresh network starts from."""
+    cycles: Tensor
+    """int64 [rows, 16]: own cards that are out of hand and the enemy's seen, or [rows, 0]."""
 
 
 def read(ops: Ops, layout: Layout, frames: Sequence[_Obs]) -> Scene:
     """Earlier frames add their entities, marked by age, and lengthen the vector."""
+    frames = [{key: ops.tensor(obs[key]) for key in layout.usual} for obs in frames]
     found = [_READERS[layout.builder](ops, layout, obs) for obs in frames]
     entities = found[0]
     if len(frames) > 1:
@@ -62,14 +83,14 @@ def read(ops: Ops, layout: Layout, frames: Sequence[_Obs]) -> Scene:
     # A policy that starts out spending at once never sees its dear cards, and stays that way.
     at = layout.fields.get("own_elixir")
     bar = vector[:, 0, slice(*at)] if at else ops.xp.ones_like(vector[:, 0, :1]) * 0.6
-    return Scene(entities, _hand(ops, layout, frames[0], len(vector)), vector, 8 - 5 * bar)
+    hand = _hand(ops, layout, frames[0], len(vector))
+    cycles = frames[0]["cycles"].reshape(len(hand), -1) if layout.has_details else hand[:, :0]
+    return Scene(entities, hand, vector, 8 - 5 * bar, ops.ints(cycles))
 
 
 def sample(ops: Ops, layout: Layout, frame_stack: int) -> Scene:
     """The scene of an opening, for a network to take its sizes from."""
-    return read(
-        ops, layout, [{k: ops.tensor(v[None]) for k, v in layout.usual.items()}] * frame_stack
-    )
+    return read(ops, layout, [{k: v[None] for k, v in layout.usual.items()}] * frame_stack)
 
 
 def _joined(ops: Ops, parts: Sequence[Entities]) -> Entities:
@@ -77,14 +98,18 @@ def _joined(ops: Ops, parts: Sequence[Entities]) -> Entities:
     return Entities(np.concatenate(rows), *map(ops.xp.concatenate, others))
 
 
-def _listed(ops: Ops, table: Tensor) -> tuple[Array, Tensor]:
-    """Of [rows, places, columns], the places whose first column is set, and their rows."""
-    places = ops.present(table[:, :, 0].reshape(-1))
-    return places // table.shape[1], ops.take(table.reshape(-1, table.shape[2]), places)
+def _listed(ops: Ops, *tables: Tensor) -> list[Tensor]:
+    """Of tables [rows, places, columns], the places where the first's first column is set.
+
+    Their rows come first, and then their entries in each table.
+    """
+    places = ops.present(tables[0][:, :, 0].reshape(-1))
+    entries = [ops.take(table.reshape(-1, table.shape[2]), places) for table in tables]
+    return [places // tables[0].shape[1], *entries]
 
 
 def _units(ops: Ops, _layout: Layout, obs: _Obs) -> Entities:
-    row, listed = _listed(ops, obs["units"])
+    row, listed, *details = _listed(ops, *(obs[key] for key in ("units", "details") if key in obs))
     whole, units = ops.ints(listed), ops.floats(listed)
     features = [
         ops.floats(whole[:, :1] == ops.tensor(_KINDS)),
@@ -94,7 +119,15 @@ def _units(ops: Ops, _layout: Layout, obs: _Obs) -> Entities:
         ops.floats(whole[:, 11:] & ops.tensor(_STATUS_BITS) > 0),
     ]
     x, y, weight = units[:, 3] / UNIT_GRID, units[:, 4] / UNIT_GRID, ops.floats(whole[:, 0] > 0)
-    return Entities(row, weight, x, y, whole[:, 1], whole[:, 2], ops.join(features))
+    kind = 0 * whole[:, 0]
+    for more in details:
+        kind, aim = ops.ints(more[:, 0]), ops.floats(more[:, _AIM:]) / (4 * UNIT_GRID)
+        inward = aim[:, :1] * ops.floats(1 - 2 * ops.ints(x >= WIDTH / 2))[:, None]
+        features += [
+            ops.xp.sqrt(ops.floats(more[:, 1:_AIM]) / ops.tensor(_TYPICAL)).clip(max=3),
+            ops.xp.tanh(ops.join([inward, aim[:, 1:]])),
+        ]
+    return Entities(row, weight, x, y, whole[:, 1], whole[:, 2], ops.join(features), kind)
 
 
 def _occupied_tiles(ops: Ops, layout: Layout, obs: _Obs) -> Entities:
@@ -112,7 +145,7 @@ def _occupied_tiles(ops: Ops, layout: Layout, obs: _Obs) -> Entities:
         card = ops.ints(ops.relu(ops.take(ops.floats(obs["card_ids"]).reshape(-1), places) - 1))
     y, x = (ops.tensor(at.astype(np.float32)) + 0.5 for at in np.divmod(tile, WIDTH))
     weight = ops.floats(ops.take(occupied, places) > 0)
-    return Entities(row, weight, x, y, ops.tensor(enemy), card, ops.xp.log1p(features))
+    return Entities(row, weight, x, y, ops.tensor(enemy), card, ops.xp.log1p(features), 0 * card)
 
 
 def _entities(ops: Ops, layout: Layout, obs: _Obs) -> Entities:
@@ -124,9 +157,8 @@ def _entities(ops: Ops, layout: Layout, obs: _Obs) -> Entities:
         spread[7] = 0  # x reaches the network by lane instead
         card = ops.ints(listed[:, size : size + len(numbers)] @ numbers)
         x, y, enemy = listed[:, 7] * WIDTH, listed[:, 8] * HEIGHT, ops.ints(listed[:, 2])
-        parts.append(
-            Entities(row, listed[:, 0], x, y, enemy, card, listed[:, :size] @ ops.tensor(spread))
-        )
+        features = listed[:, :size] @ ops.tensor(spread)
+        parts.append(Entities(row, listed[:, 0], x, y, enemy, card, features, 0 * card))
     return _joined(ops, parts)
 
 
@@ -134,7 +166,7 @@ def _nothing(ops: Ops, _layout: Layout, _obs: _Obs) -> Entities:
     """One entity that weighs nothing, since some runtimes cannot take an empty tensor."""
     row = np.zeros(1, int)
     whole, real = ops.tensor(row), ops.floats(ops.tensor(row))
-    return Entities(row, real, real, real, whole, whole, real[:, None])
+    return Entities(row, real, real, real, whole, whole, real[:, None], whole)
 
 
 _READERS = {"units": _units, "spatial": _occupied_tiles, "entities": _entities, "other": _nothing}
@@ -159,7 +191,13 @@ def _vector(ops: Ops, layout: Layout, obs: _Obs) -> Tensor:
         ones = ops.xp.ones_like(values[:, :1])
         return ops.xp.stack([ops.join([values, ones]), ops.join([values, -ones])], axis=1)
     kings = layout.fields["own_tower_hp"][0], layout.fields["enemy_tower_hp"][0]
-    return obs["vector"][:, ops.tensor(_from_each_lane(obs["vector"].shape[1], kings))]
+    vector = obs["vector"]
+    if layout.has_details:
+        # What to do turns on whether a bar has reached some cost, so each cost gets a step.
+        bars = 10 * (vector[:, :2, None] - ops.tensor(_ELIXIR_MARKS))
+        steps = bars.clip(-0.5, 0.5).reshape(len(vector), -1)
+        vector = ops.join([vector, obs["timers"], steps])
+    return vector[:, ops.tensor(_from_each_lane(vector.shape[1], kings))]
 
 
 @cache

@@ -12,7 +12,7 @@ import torch
 from torch.nn import functional
 
 from royalelearn.nets.blas import one_thread
-from royalelearn.nets.ops import Tensor
+from royalelearn.nets.ops import NumpyOps, Ops, Tensor
 from royalelearn.tree import Array
 
 __all__ = ["TorchOps", "deterministic", "exact_gpu", "has_bfloat16"]
@@ -25,6 +25,12 @@ class TorchOps:
 
     def __init__(self, device: str = "cpu", bfloat16: bool = False) -> None:
         self.device, self.bfloat16 = torch.device(device), bfloat16
+        self._constants: dict[int, tuple[Array, Tensor]] = {}
+
+    @property
+    def reading(self) -> Ops:
+        """Numpy on the host, so that only the entities that there are travel to a GPU."""
+        return self if torch.compiler.is_exporting() else NumpyOps()
 
     @contextmanager
     def on_one_thread(self) -> Iterator[None]:
@@ -47,17 +53,10 @@ class TorchOps:
         host = torch.from_numpy(value if value.flags.writeable else value.copy())
         return host.to(self.device, non_blocking=True)
 
-    def expand(self, usual: Array, where: Array, values: Array | None) -> Tensor:
-        """For `packed.unpack`. No shape depends on a value, which avoids a GPU sync."""
-        shifts = torch.arange(7, -1, -1, dtype=torch.uint8, device=self.device)
-        departs = (self.tensor(where)[:, :, None] >> shifts & 1).flatten(1)[:, : usual.size]
-        if values is None:
-            return departs.to(torch.int8)
-        # Values are placed as signed integers of their size, which every device can do.
-        like, bits = self.tensor(usual.ravel()), f"i{usual.itemsize}"
-        flat = self.tensor(usual.ravel().view(bits)).repeat(len(where), 1)
-        flat.masked_scatter_(departs.bool(), self.tensor(values.view(bits)))
-        return flat.view(like.dtype).reshape(-1, *usual.shape)
+    def constant(self, value: Array) -> Tensor:
+        if id(value) not in self._constants:  # the array is kept too, or its id could be reused
+            self._constants[id(value)] = value, self.tensor(value)
+        return self._constants[id(value)][1]
 
     def array(self, tensor: Tensor) -> Array:
         return tensor.detach().cpu().numpy()  # type: ignore[no-any-return]
@@ -72,10 +71,7 @@ class TorchOps:
         return torch.cat(list(parts), -1)
 
     def present(self, x: Tensor) -> Array:
-        # Listing every place gives an exported graph one shape, and avoids a GPU sync.
-        if torch.compiler.is_exporting() or self.device.type != "cpu":
-            return np.arange(len(x))
-        return np.flatnonzero(self.array(x) != 0)
+        return np.arange(len(x))  # listing every place gives an exported graph one shape
 
     def relu(self, x: Tensor) -> Tensor:
         return x.relu()

@@ -104,7 +104,7 @@ class Bot:
         """The chance of each action at temperature 1, as if this were a battle's first choice."""
         frames = [self._batch(obs)] * self._policy.frame_stack
         with self._policy.ops.on_one_thread():
-            return self._policy.probabilities(frames)[0]  # type: ignore[no-any-return]
+            return self._policy.ops.array(self._policy.probabilities(frames)[0])
 
     def _batch(self, obs: Obs) -> Obs:
         layout = self.saved.layout

@@ -2,23 +2,31 @@
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
+from functools import partial
+from math import ceil
 from typing import Any
 
 import numpy as np
 from royalegym import Winner
 
 from royalelearn.batch import Battle, Episode, Plan, Side, script_of
+from royalelearn.config.experiment import SCRIPTS
 from royalelearn.kernels.rng import stream
 from royalelearn.layout import MASK, Obs
 from royalelearn.nets.policy import push
+from royalelearn.nets.waiting import next_look
 from royalelearn.rollout.env import dealing
 from royalelearn.rollout.env.blame import blame
 from royalelearn.rollout.env.cards import game_name
 from royalelearn.rollout.env.wrapper import SEATS, BattleEnv, leader
-from royalelearn.rollout.opponents.scripts import Script, seat_script
+from royalelearn.rollout.opponents.scripts import Adviser, Script, seat_script
 from royalelearn.tree import FrozenMap
 
 __all__ = ["Game", "Seat"]
+
+
+_SHORT_WAIT = 2
+_FULL_BAR = 10_000
 
 
 class Seat:
@@ -42,9 +50,20 @@ class Seat:
         self.layout = (actor and actor.layout) or plan.layout
         self.size = self.layout.actions.size
         self.sees_forced = plan.keeps_forced if self.learns else bool(actor and actor.stacks_forced)
+        self.max_wait = actor.max_wait if actor and plan.long_waits else 1
+        self.short_wait = min(_SHORT_WAIT, self.max_wait)
+        """How long it waits after either seat's play, and while it has no choice."""
+        if name in SCRIPTS and plan.long_waits and battle.purpose == "train":
+            self.short_wait = _SHORT_WAIT  # a script that is being measured against never does
+        self.next_look = 0
+        """The decision at which it is next asked."""
+        self.adviser: Adviser | None = None
+        if self.learns and plan.is_advised:
+            self.adviser = Adviser(battle_env, index, stream(battle.seed, "advice", index))
+        self.advice: list[int] = []
         self.frames: deque[Obs] = deque(maxlen=depth)
         """The newest first."""
-        self.action = self.choices = self.illegal = 0
+        self.action = self.choices = self.illegal = self.leaks = 0
         self.rewards: list[float] = []
         self.plays: list[tuple[int, int, int]] = []
         self.damage: dict[int, float] = defaultdict(float)
@@ -70,6 +89,7 @@ class Game:
         self.seats = [Seat(plan, battle, index, battle_env, objects) for index in (0, 1)]
         self.steps, self.terminated, self.truncated = 0, False, False
         self._waiting: list[Seat] = []
+        self._can_leap = battle_env.can_leap
         places = {name: at for at, name in enumerate(plan.layout.cards)}
         self._cards, self._tile = (
             battle_env.env.engine.cards(),
@@ -88,20 +108,38 @@ class Game:
         waiting = self._waiting = []
         while not self.is_over:
             for seat in self.seats:
-                mask = self.battle_env.mask(seat.index)
-                seat.has_choice = bool(np.count_nonzero(mask[1 : seat.size]))
-                seat.choices += seat.has_choice
-                seat.action = seat.script(seat.has_choice) if seat.script else 0
-                if not seat.script and (seat.has_choice or seat.sees_forced):
-                    seat.see(self.battle_env.for_network(seat.index))
+                seat.action = 0
+                if seat.next_look <= self.steps and self._look(seat):
                     waiting.append(seat)
             if waiting:
                 break
             self._advance()
         return waiting
 
+    def _look(self, seat: Seat) -> bool:
+        """Show a seat the battle, and say whether its network has to choose."""
+        mask = self.battle_env.mask(seat.index)
+        seat.has_choice = bool(np.count_nonzero(mask[1 : seat.size]))
+        seat.next_look = next_look(self.steps, seat.short_wait)
+        if seat.script:
+            seat.action = seat.script(seat.has_choice)
+        if seat.script or not (seat.has_choice or seat.sees_forced):
+            return False
+        seat.see(self.battle_env.for_network(seat.index))
+        if seat.adviser:
+            seat.advice.append(seat.adviser.advise())
+        return True
+
+    def choose(self, seat: Seat, action: int, wait: int) -> None:
+        """Give a seat that `run_on` returned its action. If that is to wait, it lasts `wait`."""
+        seat.action = action
+        if not action:
+            seat.next_look = next_look(self.steps, wait)
+        elif seat.adviser:
+            seat.adviser.player.note(action)
+
     def _advance(self) -> None:
-        """Take both seats' actions."""
+        """Take both seats' actions, and go on until one of them looks again."""
         for seat in self.seats:
             # The engine would accept some masked actions, by moving them to a legal tile.
             if seat.action:
@@ -109,12 +147,21 @@ class Game:
                 if not (0 < seat.action < len(mask) and mask[seat.action]):
                     seat.action, seat.illegal = 0, seat.illegal + 1
         (blue, red), env = self.seats, self.battle_env.env
-        before = env.battle_state
-        rewards, self.terminated, truncated = self.battle_env.step(blue.action, red.action)
-        blue.rewards.append(rewards[SEATS[0]])
-        red.rewards.append(rewards[SEATS[1]])
+        if blue.action or red.action:
+            for seat in self.seats:
+                seat.next_look = min(seat.next_look, next_look(self.steps, seat.short_wait))
+        before, span = env.battle_state, min(blue.next_look, red.next_look) - self.steps
+        span = min(span, self.max_decisions - self.steps) if self._can_leap else 1
+        take = partial(self.battle_env.leap, decisions=span) if span > 1 else self.battle_env.step
+        rewards, self.terminated, truncated = take(blue.action, red.action)
         after = env.battle_state
+        if self.terminated and span > 1:
+            span = max(1, ceil((after.tick - before.tick) / env.decision_ticks))
         for seat in self.seats:
+            seat.rewards += [rewards[SEATS[seat.index]]] + [0.0] * (span - 1)
+            seat.choices += span * seat.has_choice
+            if before.players[seat.index].elixir_milli >= _FULL_BAR and not seat.action:
+                seat.leaks += span
             if (
                 seat.learns
                 and before.players[seat.index].tower_hp != after.players[seat.index].tower_hp
@@ -131,7 +178,7 @@ class Game:
                     card = self._card_place[max(result.card_id, -1)] if result else -1
                     seat.plays.append((self.steps, seat.action, card))
                     seat.illegal += bool(result and result.status)
-        self.steps += 1
+        self.steps += span
         self.truncated = not self.terminated and (truncated or self.steps >= self.max_decisions)
 
     def episode(self) -> Episode:
@@ -145,7 +192,7 @@ class Game:
                 score=(1 + lead) / 2,
                 crowns=own["own_crowns"],
                 tower_health=own["own_tower_hp_frac"],
-                leak_steps=own["elixir_leak_steps"],
+                leak_steps=seat.leaks,
                 choices=seat.choices,
                 illegal=seat.illegal,
                 reward=sum(seat.rewards),

@@ -5,13 +5,15 @@ from itertools import accumulate
 from struct import Struct
 from typing import Any
 
+import msgspec
 import numpy as np
 from gymnasium import spaces
 from royalegym import ActionParser, Engine, ObsBuilder
 from royalegym.obs import VectorField
 from royalegym.protocol import HAND_SIZE, BattleState, in_the_air
 
-from royalelearn.layout import SPELL_KIND, UNIT_COLUMNS, UNIT_GRID
+from royalelearn.layout import DETAIL_COLUMNS, SPELL_KIND, UNIT_COLUMNS, UNIT_GRID
+from royalelearn.rollout.details import DECK_SIZE, TIMERS, Cycles, Details, timers
 from royalelearn.rollout.env.internals import mask_entries, mask_spaces
 from royalelearn.tree import Array
 
@@ -21,6 +23,7 @@ MAX_UNITS = 96
 """More than two swarm decks put on the board. Any beyond it are left out."""
 
 _LARGEST = 2**15 - 1
+_MEMORY = b"cycles "
 
 _FIELDS = [
     VectorField("own_elixir", 1, "own elixir, less what waiting commands hold / 10"),
@@ -40,41 +43,57 @@ _unit = Struct(f"{len(UNIT_COLUMNS)}h").pack
 _vector = Struct(f"{sum(field.size for field in _FIELDS)}f").pack
 
 
+def _table(rows: Sequence[bytes], columns: int) -> Array:
+    filled = bytearray().join(rows[:MAX_UNITS]).ljust(2 * MAX_UNITS * columns, b"\0")
+    return np.ndarray((MAX_UNITS, columns), np.int16, filled)
+
+
 class UnitObsBuilder(ObsBuilder):
     """`units` int16 [96, 12], `hand` int16 [5] and `vector` float32 [24], in the seat's frame.
 
     A card is 1 + its place in `cards`, so a bot keeps its numbering when the engine's changes.
     Towers are in the vector only. An own spell stands where it will land, an enemy's where it is.
-    It remembers nothing between calls.
+    With `details` it adds `details` [96, 20] and `cycles` [2, 8], int16, and `timers` float32 [10].
+    All that it remembers between calls is which cards were played.
     """
 
-    def __init__(self, cards: Sequence[str] = ()) -> None:
+    def __init__(self, cards: Sequence[str] = (), details: bool = True) -> None:
         super().__init__()
-        self.vocabulary = tuple(cards)
+        self.vocabulary, self.details, self.cycles = tuple(cards), details, Cycles()
 
     def bind(self, engine: Engine, action_parser: ActionParser) -> None:
         super().bind(engine, action_parser)
         names = [card.name for card in self.cards]
         number = {name: at for at, name in enumerate(self.vocabulary or names, 1)}
         self._number = [number.get(name, 0) for name in names] + [0]  # -1 is no card
+        self._details = Details(engine)
+        more = {
+            "details": spaces.Box(-_LARGEST, _LARGEST, (MAX_UNITS, len(DETAIL_COLUMNS)), np.int16),
+            "cycles": spaces.Box(0, len(number), (2, DECK_SIZE), np.int16),
+            "timers": spaces.Box(0, 1, (TIMERS,), np.float32),
+        }
         self._space = spaces.Dict(
             {
                 "units": spaces.Box(-_LARGEST, _LARGEST, (MAX_UNITS, len(UNIT_COLUMNS)), np.int16),
                 "hand": spaces.Box(0, len(number), (HAND_SIZE + 1,), np.int16),
                 "vector": spaces.Box(-1, 2, (self.vec_size,), np.float32),
+                **(more if self.details else {}),
                 **mask_spaces(self),
             }
         )
 
     def reset(self, state: BattleState) -> None:
-        pass
+        self.cycles = Cycles()
 
     def save_memory(self) -> bytes:
-        """For `env.snapshot()`. There is nothing to save."""
-        return None  # type: ignore[return-value]
+        """For `env.snapshot()`."""
+        return _MEMORY + msgspec.json.encode(self.cycles.played)
 
     def load_memory(self, blob: bytes, state: BattleState) -> None:
         """A snapshot may come from an env with another builder, whose memory is of no use here."""
+        self.reset(state)
+        if blob.startswith(_MEMORY):
+            self.cycles.played = msgspec.json.decode(blob.removeprefix(_MEMORY))
 
     def observation_space(self) -> spaces.Dict:
         return self._space
@@ -90,21 +109,35 @@ class UnitObsBuilder(ObsBuilder):
         return list(UNIT_COLUMNS)
 
     def config(self) -> dict[str, Any]:
-        return {}
+        return {} if self.details else {"details": False}
 
     def build(self, state: BattleState, team: int, action_mask: Array) -> dict[str, Any]:
         return self.view(state, team) | mask_entries(self, action_mask)
 
     def view(self, state: BattleState, team: int) -> dict[str, Array]:
         """The observation without its masks."""
-        own = state.players[team]
-        return {
-            "units": self._units(state, team),
-            "hand": np.array([self._number[c] for c in (*own.hand, own.next_card)], np.int16),
+        own, number = state.players[team], self._number
+        # An own play that waits out the command delay is shown as a spell is.
+        pending = [each[1:5] for each in own.pending if each[0] == 0] if self.details else []
+        seen = {
+            "units": _table(self._units(state, team, pending), len(UNIT_COLUMNS)),
+            "hand": np.array([number[c] for c in (*own.hand, own.next_card)], np.int16),
             "vector": self._summary(state, team),
         }
+        if not self.details:
+            return seen
+        self.cycles.see(state)
+        rows = self._details.of_units(state.entities, team)
+        rows += [self._details.of_spell(spell, team) for spell in state.spells]
+        rows += [self._details.of_card(card, ticks) for card, _, _, ticks in pending]
+        cycles = [number[card] for card in self.cycles.known_to(own)]
+        return seen | {
+            "details": _table(rows, len(DETAIL_COLUMNS)),
+            "cycles": np.array(cycles, np.int16).reshape(2, DECK_SIZE),
+            "timers": np.array(timers(own), np.float32),
+        }
 
-    def _units(self, state: BattleState, team: int) -> Array:
+    def _units(self, state: BattleState, team: int, pending: list[list[int]]) -> list[bytes]:
         arena, number, tile = self.arena, self._number, self.arena.subtile
         sign, x0, y0 = (-1, arena.width, arena.height) if team else (1, 0, 0)
         rows = [
@@ -125,14 +158,14 @@ class UnitObsBuilder(ObsBuilder):
             for e in state.entities
             if e.tower_slot < 0
         ]
-        for s in state.spells:
-            x, y = (s.aim_x, s.aim_y) if s.team == team else (s.x, s.y)
+        spells = [
+            (False, s.card_id, s.aim_x, s.aim_y) if s.team == team else (True, s.card_id, s.x, s.y)
+            for s in state.spells
+        ]
+        for is_enemy, card, x, y in spells + [(False, card, x, y) for card, x, y, _ in pending]:
             x, y = (x0 + sign * x) * UNIT_GRID // tile, (y0 + sign * y) * UNIT_GRID // tile
-            rows.append(
-                _unit(SPELL_KIND, s.team != team, number[max(s.card_id, -1)], x, y, *[0] * 7)
-            )
-        filled = bytearray().join(rows[:MAX_UNITS]).ljust(2 * MAX_UNITS * len(UNIT_COLUMNS), b"\0")
-        return np.ndarray((MAX_UNITS, len(UNIT_COLUMNS)), np.int16, filled)
+            rows.append(_unit(SPELL_KIND, is_enemy, number[max(card, -1)], x, y, *[0] * 7))
+        return rows
 
     def _summary(self, state: BattleState, team: int) -> Array:
         own, enemy = state.players[team], state.players[1 - team]

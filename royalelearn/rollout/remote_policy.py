@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from royalelearn.batch import Actor
-from royalelearn.layout import Layout, Obs
+from royalelearn.batch import Plan
+from royalelearn.layout import Obs
 from royalelearn.nets.policy import Policy
 from royalelearn.rollout.executors.process import call_in_trainer
 from royalelearn.tree import Array
@@ -23,9 +23,9 @@ _trainer = threading.local()
 class RemotePolicy:
     """A `Policy` in the trainer. A pass holds one table's rows, padded to all its seats."""
 
-    def __init__(self, name: str, actor: Actor, layout: Layout, device: str, seats: int) -> None:
-        self.name, self.seats = name, seats
-        call_in_trainer(partial(_load, name, actor, layout, device))
+    def __init__(self, name: str, plan: Plan, device: str) -> None:
+        self.name, self.seats = name, 2 * len(plan.tables[0])
+        call_in_trainer(partial(_load, name, plan, device))
 
     def choose(self, frames: Sequence[Obs], uniforms: Array, temperature: float = 1.0) -> _Chosen:
         return call_in_trainer(
@@ -36,10 +36,10 @@ class RemotePolicy:
         call_in_trainer(partial(_unload, self.name))
 
 
-def _load(name: str, actor: Actor, layout: Layout, device: str) -> None:
+def _load(name: str, plan: Plan, device: str) -> None:
     from royalelearn.nets.torch_ops import TorchOps  # its worker never loads torch
 
-    vars(_trainer)[name] = Policy(actor, layout, TorchOps(device))
+    vars(_trainer)[name] = Policy(plan.actors[name], plan.layout, TorchOps(device), plan.long_waits)
 
 
 def _unload(name: str) -> None:

@@ -79,6 +79,7 @@ class RowBuffer:
                 seat=np.full(len(at), seat.index, np.int8),
                 decision=decision,
                 choice=choice.astype(bool),
+                advice=np.array(seat.advice, np.int32),
             )
 
         return packed.concatenate([of(game, seat) for game in games for seat in game.seats])

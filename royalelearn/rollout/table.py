@@ -15,6 +15,7 @@ from royalelearn.errors import BattleError, Refusal, refuse_if
 from royalelearn.layout import Obs
 from royalelearn.nets.blas import one_thread
 from royalelearn.nets.policy import Policy
+from royalelearn.nets.waiting import length as wait_length
 from royalelearn.rollout.env import fingerprint, guests
 from royalelearn.rollout.env.building import make_env, spare_engine
 from royalelearn.rollout.env.wrapper import BattleEnv, View
@@ -66,12 +67,10 @@ def play_table(
         policies: dict[str, _Chooser] = {}
         for name, actor in plan.actors.items():
             if gpu and actor.net.kind != "lanes":
-                policies[name] = remote = RemotePolicy(
-                    name, actor, plan.layout, gpu, 2 * len(battles)
-                )
+                policies[name] = remote = RemotePolicy(name, plan, gpu)
                 limits.callback(remote.close)
             else:
-                policies[name] = policy = Policy(actor, plan.layout)
+                policies[name] = policy = Policy(actor, plan.layout, None, plan.long_waits)
                 limits.enter_context(policy.ops.on_one_thread())
         envs = _envs(plan, code, len(battles))
         with _blaming(lambda: battles[len(games)]):
@@ -89,8 +88,10 @@ def play_table(
                 chosen = policies[player].choose(
                     frames, uniforms, plan.temperatures.get(player, 1.0)
                 )
-                for (_, seat), action in zip(seats, chosen[0].tolist(), strict=True):
-                    seat.action = action
+                # The log-probability of a wait says how likely a play was.
+                waits = wait_length(np, -np.expm1(chosen[1]), seats[0][1].max_wait)
+                for (game, seat), *choice in zip(seats, chosen[0], waits, strict=True):
+                    game.choose(seat, *map(int, choice))
                 if player == LIVE:
                     buffer.add(seats, frames[0], chosen)
         if cut := [(g, seat) for g in games if g.truncated for seat in g.seats if seat.rows]:

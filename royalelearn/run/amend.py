@@ -114,6 +114,8 @@ def _with_stored_bots(wanted: Experiment, stored: Experiment) -> Experiment:
 def _repaid(stored: State, state: State, config: Config, logged: list[Episode]) -> dict[str, Any]:
     parts = state.layout.components
     is_ours = "ShapedReward" in parts.values() or parts["termination_cond"] != "GameOverCondition"
+    if parts["reward_fn"] == "ShapedReward" and stored.config.max_wait > 1:
+        return {}  # it is none of the user's code, and a replay does not know how long waits were
     if is_ours and "rewards" not in stored.layout.behaviour:
         return {}  # a migration has said how this one changed
     env = building.make_env(
@@ -145,9 +147,9 @@ def _refitted(state: State, before: Layout) -> State:
     """The learner for the state's new layout. Frozen players keep the one that they learned on."""
     config, learner, standings = state.config, state.learner, state.ladder
     shapes = network(config.net, state.layout, config.obs.frame_stack).shapes()
-    weights, mean, square = (
+    weights, average, mean, square = (
         FrozenMap(resized(arrays, shapes))
-        for arrays in (learner.weights, learner.adam.mean, learner.adam.square)
+        for arrays in (learner.weights, state.average, learner.adam.mean, learner.adam.square)
     )
 
     def kept(member: Snapshot) -> Snapshot:
@@ -165,4 +167,5 @@ def _refitted(state: State, before: Layout) -> State:
         pool=tuple(map(kept, standings.pool)),
         gate=gate and replace(gate, candidate=kept(gate.candidate)),
     )
-    return replace(state, learner=learner, ladder=standings, upcoming=None, upcoming_basis="")
+    state = replace(state, learner=learner, average=average, ladder=standings)
+    return replace(state, upcoming=None, upcoming_basis="")

@@ -9,6 +9,7 @@ from warnings import warn
 from msgspec.structs import asdict, replace
 
 from royalelearn import introspect, names
+from royalelearn.batch import Actor
 from royalelearn.config import decks, keys, sizing
 from royalelearn.config.experiment import UNNAMED, BotFile, EnvConfig, Experiment
 from royalelearn.config.runtime import Config, Runtime
@@ -146,7 +147,7 @@ def init(config: Config | Experiment | None = None, imports: Imports = ()) -> St
     # As in a file, a key that is not at its default must have an effect.
     usual = Config(runtime=Runtime(code=config.runtime.code))
     keys.override(usual, keys.settings(Config(experiment=config.experiment)))
-    experiment, layout = settle(config.experiment, config.runtime)
+    experiment, start, like = config.experiment, None, None
 
     def read(file: BotFile) -> tuple[BotFile, SavedBot]:
         found = stored_digest(file.path)
@@ -155,17 +156,32 @@ def init(config: Config | Experiment | None = None, imports: Imports = ()) -> St
         saved = bots.read_bot(file.path, [*imports, *trust.own_code(experiment)])
         return replace(file, digest=found), saved
 
-    seed_bots, start = [read(file) for file in experiment.ladder.seed_bots], None
     if experiment.warm_start.bot:
         file, saved = read(experiment.warm_start.bot)
-        bots.refuse_other_layout(saved.layout, layout, f"{file.path} cannot start this run")
-        experiment = with_value(experiment, "warm_start.bot", file)
+        experiment = _shaped_as(with_value(experiment, "warm_start.bot", file), saved.actor)
         start = replace(saved.actor, layout=saved.layout)
+        like = saved.layout if saved.layout.lacks_details else None
+    experiment, layout = settle(experiment, config.runtime, like, adds_buttons=True)
+    if start:
+        bots.refuse_other_layout(saved.layout, layout, f"{file.path} cannot start this run")
         layout = replace(layout, card_facts=saved.layout.card_facts)
+    seed_bots = [read(file) for file in experiment.ladder.seed_bots]
     experiment = with_value(experiment, "ladder.seed_bots", [file for file, _ in seed_bots])
     by_path = [(file.path, saved) for file, saved in seed_bots]
     members = seeds.members(by_path, experiment.env, layout, config.runtime.code.build_env)
     return with_scripts(kernel.init(experiment, layout, members, start), config.runtime)
+
+
+def _shaped_as(experiment: Experiment, actor: Actor) -> Experiment:
+    """With the actor's sizes and longest wait, in place of those that were left at the default."""
+    usual, net = Experiment(), experiment.net
+    if actor.net.kind == net.kind == "lanes":
+        sizes = "token_width", "hidden", "move_blocks"
+        unset = [name for name in sizes if getattr(net, name) == getattr(usual.net, name)]
+        net = replace(net, **{name: getattr(actor.net, name) for name in unset})
+    if experiment.rollout.max_wait == usual.rollout.max_wait:
+        experiment = with_value(experiment, "rollout.max_wait", actor.max_wait)
+    return replace(experiment, net=net)
 
 
 def refuse_env_keys(given: Iterable[str]) -> None:

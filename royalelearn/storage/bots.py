@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from royalelearn.batch import LIVE, MATCH_TEMPERATURE
 from royalelearn.errors import Refusal, nearest, needs_extra, refuse_if
-from royalelearn.kernels.plan import live_actor
+from royalelearn.kernels.plan import best_actor
 from royalelearn.layout import Layout
 from royalelearn.nets.policy import without_critic
 from royalelearn.paths import Where, expanded
@@ -26,8 +26,8 @@ __all__ = ["SNAPSHOT", "bot_of", "export", "load_bot", "locate", "read_bot", "re
 
 
 def bot_of(state: State, snapshot: Snapshot | None = None) -> SavedBot:
-    """One of a state's actors with its env. By default, the live one at full precision."""
-    name, actor = (snapshot.name, snapshot.actor) if snapshot else (LIVE, live_actor(state))
+    """One of a state's actors with its env. By default, the live one's average in float32."""
+    name, actor = (snapshot.name, snapshot.actor) if snapshot else (LIVE, best_actor(state))
     env = (snapshot and snapshot.env) or state.config.env
     if snapshot and snapshot.deck and not snapshot.env:
         own: dict[str, Any] = {"deck": snapshot.deck.cards, "evolved": (), "heroes": ()}

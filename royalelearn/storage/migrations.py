@@ -1,6 +1,6 @@
 """From each stored format to the next. A new field that has a default needs nothing here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 __all__ = ["FORMAT", "MIGRATIONS"]
@@ -31,6 +31,8 @@ def _from_1(tree: _Tree) -> None:
     for aspect in ["rewards"] if ends_as_the_game else set(behaviour) - {"start"}:
         del behaviour[aspect]
 
+    for net in _networks(tree):
+        net |= {"move_blocks": 0}
     if "actor" in tree:
         tree["actor"]["stacks_forced"] = tree.pop("stacks_forced")
         return
@@ -47,6 +49,17 @@ def _from_1(tree: _Tree) -> None:
     tree["counters"]["rating_battles"] = tree["counters"]["evaluation_battles"] // 3  # none is owed
     ladder["scripts"] = {"tactician": "1.0"}
     tree["upcoming"] = None
+    config["rollout"]["max_wait"] = 1
+    config["warm_start"]["imitation"] = config["ppo"]["value_lambda"] = 0.0
+
+
+def _networks(tree: Any) -> Iterator[_Tree]:
+    """Every `net` in a tree: the config's, and each actor's."""
+    if isinstance(tree, dict) and "net" in tree:
+        yield tree["net"]
+    for branch in tree.values() if isinstance(tree, dict) else tree:
+        if isinstance(branch, dict | list):
+            yield from _networks(branch)
 
 
 MIGRATIONS = {
@@ -57,6 +70,8 @@ MIGRATIONS = {
             "The elixir potential prices each unit by what it is.",
             "A third of evaluation goes to fresh games for the ratings.",
             "A freak reward no longer moves the scale of returns.",
+            "With overlap, ratios are clipped around the newest weights, not those that played.",
+            "The bot and the candidates are an average of recent weights.",
         ),
     ),
 }

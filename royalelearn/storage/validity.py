@@ -16,7 +16,13 @@ from royalelearn.state import LearnerState, SavedBot, State
 
 __all__ = ["actor_problems", "bot_problems", "learner_problems", "problems", "with_value"]
 
-_SETTLED = "rollout.battles", "ppo.batch_size", "ppo.minibatch_size", "ppo.threads"
+_SETTLED = (
+    "rollout.battles",
+    "rollout.table_size",
+    "ppo.batch_size",
+    "ppo.minibatch_size",
+    "ppo.threads",
+)
 
 
 def _shapes(actor: Actor, layout: Layout) -> dict[str, tuple[int, ...]]:
@@ -61,6 +67,9 @@ def problems(state: State) -> Iterator[str]:
     yield from (f'{key} must be a number, not "auto"' for key in _SETTLED if values[key] == "auto")
     live = Actor(net=config.net, frame_stack=config.obs.frame_stack, weights=tree.FrozenMap())
     yield from learner_problems(state.learner, live, state.layout)
+    if state.average:
+        shapes = _shapes(live, state.layout)
+        yield from (f"average.{problem}" for problem in misfits(state.average, shapes))
     actors = {each.name: each.actor for each in ladder.snapshots}
     actors |= state.upcoming.actors if state.upcoming else {}
     actors |= {"learner.teacher": state.learner.teacher} if state.learner.teacher else {}
@@ -81,6 +90,8 @@ def with_value[T](root: T, path: str, value: Any) -> T:
     changed = tree.with_value(root, path, value)
     if isinstance(root, State) and isinstance(changed, State):
         heading = f"Cannot set {path}"
+        if changed.learner.weights != root.learner.weights and changed.average == root.average:
+            changed = tree.with_value(changed, "average", {})  # the bot is to have the new weights
         refuse_if(problems(changed), heading)
         if changed.config.named_files != root.config.named_files:
             raise Refusal(f"{heading}: saved bots are read only by init.")

@@ -55,7 +55,7 @@ def doctor(config: Config, imports: Sequence[str]) -> Iterator[str]:
     rollout, available = state.config.rollout, psutil.virtual_memory().available
     short = replace(
         rollout,
-        battles=min(shape.n_battles, shape.workers * rollout.table_size),
+        battles=min(shape.n_battles, shape.workers * int(rollout.table_size)),
         max_decisions=min(rollout.max_decisions, _TRIAL_DECISIONS),
     )
     trial, me = with_value(state, "config.rollout", short), psutil.Process()

@@ -175,4 +175,5 @@ def plan(match: Match, battles: Sequence[Battle], table_size: int = _TABLE_SIZE)
         max_decisions=experiment.rollout.max_decisions,
         temperatures=FrozenMap({each.name: each.temperature for each in match.players}),
         guests=match.guests,
+        long_waits=experiment.max_wait > 1 and all(each.purpose == "gate" for each in battles),
     )

@@ -110,7 +110,7 @@ def make_env(
             "load_bot or config.Code."
         )
     if function:
-        env = _called(function)
+        env = _with_builder_as_in(layout, _called(function))
         is_dealt = config.replaces_deck or config.opponent_decks != "same"
         return _dealt_by_config(env, config, layout, adds_buttons) if is_dealt else env
     simulator = engine(config.client)
@@ -136,6 +136,7 @@ def make_env(
             parts[slot] = _build(component, slot)
     if type(builder := parts["obs_builder"]) is UnitObsBuilder and layout:
         builder.vocabulary = builder.vocabulary or layout.cards
+        builder.details &= not layout.lacks_details
     try:
         return ClashParallelEnv(
             simulator,
@@ -153,6 +154,18 @@ def _called(function: Callable[[], Any]) -> ClashParallelEnv:
         name = getattr(function, "__name__", "build_env")
         raise Refusal(f"{name}() must return a ClashParallelEnv, not a {type(env).__name__}")
     return env
+
+
+def _with_builder_as_in(layout: Layout | None, env: ClashParallelEnv) -> ClashParallelEnv:
+    """A function's env without the default observation's details, if `layout` has none."""
+    builder = env.obs_builder
+    if not (layout and layout.lacks_details and type(builder) is UnitObsBuilder):
+        return env
+    return _rebuilt(env, obs_builder=UnitObsBuilder(builder.vocabulary, details=False))
+
+
+def _rebuilt(env: ClashParallelEnv, **parts: Any) -> ClashParallelEnv:
+    return ClashParallelEnv(env.engine, decision_ms=env.decision_ms, **parts_of(env) | parts)
 
 
 def _has_buttons(
@@ -174,9 +187,8 @@ def _dealt_by_config(
     is_plain = type(parser) in stock(GridActionParser).values() and not vars(parser)["n_buttons"]
     if not (is_plain and _has_buttons(config, env.state_mutator, cards, layout, adds_buttons)):
         return env
-    parts = parts_of(env)
-    parts["action_parser"] = type(parser)(**arguments_of(parser) | {"ability_buttons": True})
-    return ClashParallelEnv(env.engine, decision_ms=env.decision_ms, **parts)
+    arguments = arguments_of(parser) | {"ability_buttons": True}
+    return _rebuilt(env, action_parser=type(parser)(**arguments))
 
 
 def _build(component: Component, slot: str) -> Any:

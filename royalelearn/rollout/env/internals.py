@@ -8,6 +8,7 @@ from typing import Any
 
 from royalegym import ClashParallelEnv, ObsBuilder, TileActionParser
 from royalegym.env import component_config, engine_build_digest, tower_hp_frac
+from royalegym.obs import RAGE_BUFF, SLOW_BUFF
 from royalegym.protocol import BattleState
 from royalegym.rust_engine import (
     build_digest,
@@ -17,12 +18,15 @@ from royalegym.rust_engine import (
 )
 
 __all__ = [
+    "RAGE_BUFF",
+    "SLOW_BUFF",
     "build_digest",
     "card_table",
     "client_overrides",
     "command_delay",
     "component_config",
     "engine_build_digest",
+    "is_capped",
     "mask_entries",
     "mask_spaces",
     "plays_closed",
@@ -58,6 +62,11 @@ def rules_of(env: ClashParallelEnv) -> dict[str, Any]:
         "decision_ms": env.decision_ms,
         "command_delay_ticks": command_delay(engine)[0],
     }
+
+
+def is_capped(env: ClashParallelEnv) -> bool:
+    """Whether the start of this battle set a limit on its ticks."""
+    return env._max_ticks is not None
 
 
 def plays_closed(parser: TileActionParser, state: BattleState) -> bool:

@@ -22,7 +22,9 @@ from royalelearn.config.experiment import Deck
 from royalelearn.layout import MASK, Obs
 from royalelearn.rollout.env import dealing
 from royalelearn.rollout.env.building import parts_of
-from royalelearn.rollout.env.internals import remember, tower_hp_frac
+from royalelearn.rollout.env.internals import command_delay, is_capped, remember, tower_hp_frac
+from royalelearn.rollout.env.masks import CachedTileParser
+from royalelearn.rollout.env.reward import ShapedReward
 from royalelearn.rollout.observation import UnitObsBuilder
 from royalelearn.tree import Array
 
@@ -42,7 +44,7 @@ class View:
 
     def __init__(self, builder: Any, parser: Any, skips: bool) -> None:
         self.builder, self.parser, self.skips = builder, parser, skips and can_skip(builder)
-        self.remembers = type(builder) is not UnitObsBuilder
+        self.is_ours = type(builder) is UnitObsBuilder
 
 
 class _BySeat:
@@ -53,7 +55,7 @@ class _BySeat:
 
     def __init__(self, views: Sequence[View]) -> None:
         self.views = views
-        builders = {id(view.builder): view.builder for view in views if view.remembers}.values()
+        builders = {id(view.builder): view.builder for view in views}.values()
         for hook in ("reset", "load_memory", "see_presses", "see_runs"):
             calls = [getattr(builder, hook) for builder in builders if hasattr(builder, hook)]
             if calls or not hook.startswith("see"):
@@ -63,7 +65,9 @@ class _BySeat:
         view = self.views[team]
         if not view.skips:
             return view.builder.build(state, team, action_mask)
-        if view.remembers:
+        if view.is_ours:
+            view.builder.cycles.see(state)
+        else:
             remember(view.builder, state, team)
         return {MASK: action_mask}
 
@@ -131,6 +135,7 @@ class BattleEnv:
             env.reward_fn = _PaidAtEnding(env.reward_fn, env.termination)  # type: ignore[assignment]
         self.set_skipping(skips_builds)
         self._latest: dict[str, Any] = {}
+        self._gamma = 1.0
 
     def set_skipping(self, skips_builds: bool) -> None:
         """Without skipping, the env is as it was given."""
@@ -148,6 +153,7 @@ class BattleEnv:
         """A seat without a deck of its own holds what the env deals."""
         env, options = self.env, {}
         _set_gamma(env.reward_fn, gamma)
+        self._gamma = gamma
         if any(decks):
             options["setup"] = dealing.setup(env.state_mutator, decks, seed, env.engine.cards())
         self._latest, _ = env.reset(seed=seed, options=options or None)
@@ -161,13 +167,38 @@ class BattleEnv:
         self._latest, rewards, terminated, truncated, _ = self.env.step({"blue": blue, "red": red})
         return rewards, terminated["blue"], truncated["blue"]
 
+    @property
+    def can_leap(self) -> bool:
+        """Whether no part of the env counts its steps, or has to see each of them."""
+        env = self.env
+        return (
+            type(env.reward_fn) is ShapedReward
+            and type(env.termination) is GameOverCondition
+            and not (env.truncation or is_capped(env))
+            and not (env.recorder or env.viser or any(command_delay(env.engine)))
+            and all(
+                v.skips and v.is_ours and type(v.parser) is CachedTileParser for v in self.views
+            )
+        )
+
+    def leap(self, blue: int, red: int, decisions: int) -> tuple[dict[str, float], bool, bool]:
+        """`step`, and then waits, as one env step. What these decisions pay comes at the first."""
+        env, usual = self.env, self.env.decision_ticks
+        env.decision_ticks = usual * decisions
+        _set_gamma(env.reward_fn, self._gamma**decisions)
+        try:
+            return self.step(blue, red)
+        finally:
+            env.decision_ticks = usual
+            _set_gamma(env.reward_fn, self._gamma)
+
     def mask(self, seat: int) -> Array:
         return self._latest[SEATS[seat]][MASK]  # type: ignore[no-any-return]
 
     def for_network(self, seat: int) -> Obs:
         """The observation, which may lack the other shapes of its mask."""
         view = self.views[seat]
-        if view.remembers:
+        if not view.is_ours:
             return self.observation(seat)
         return {**view.builder.view(self.env.battle_state, seat), MASK: self.mask(seat)}
 
@@ -183,6 +214,6 @@ def _set_gamma(reward: Any, gamma: float) -> None:
         reward = reward.reward
     if hasattr(reward, "set_gamma"):
         reward.set_gamma(gamma)
-    if isinstance(reward, CombinedReward):
+    if CombinedReward in type(reward).__mro__:  # `isinstance` is slow on an abstract class
         for term, _ in reward.terms:
             _set_gamma(term, gamma)

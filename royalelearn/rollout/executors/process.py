@@ -26,6 +26,8 @@ ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
 )
 
+_LOW_PRIORITY = getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 10)
+"""Windows has classes, and other systems a niceness."""
 _STARTING = threading.Lock()
 _trainer: list[Any] = []
 """In a worker, its pipe to the training process."""
@@ -50,6 +52,8 @@ class ProcessWorker:
             finally:
                 me.daemon = was_daemon
         self._handle = psutil.Process(self._process.pid)
+        with suppress(psutil.Error):  # so that the user can go on working on this machine
+            self._handle.nice(_LOW_PRIORITY)
         theirs.close()
 
     def check_ready(self) -> None:

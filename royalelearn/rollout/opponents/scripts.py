@@ -19,7 +19,7 @@ from royalelearn.rollout.opponents.boards import StateReader
 from royalelearn.rollout.opponents.tactician import Temperament
 from royalelearn.tree import digest
 
-__all__ = ["Script", "refuse_unless_repeatable", "seat_script", "version"]
+__all__ = ["Adviser", "Script", "refuse_unless_repeatable", "seat_script", "version"]
 
 type Script = Callable[[bool], int]
 """Told whether there is a choice to make, it gives the action."""
@@ -53,6 +53,18 @@ def seat_script(
         return lambda has_choice: from_mask() if has_choice else 0
     opponent = _users(name, objects)
     return lambda _: int(opponent.act(battle_env.observation(seat), battle_env.mask(seat), rng))
+
+
+class Adviser:
+    """The tactician, looking over the shoulder of a seat with tile actions."""
+
+    def __init__(self, battle_env: BattleEnv, seat: int, rng: np.random.Generator) -> None:
+        self.battle_env, self.seat, self.reader = battle_env, seat, StateReader(battle_env.env)
+        self.player = Temperament(battle_env.views[seat].parser.mask_plane_shape(), rng)
+
+    def advise(self) -> int:
+        board = self.reader.read(self.battle_env.env.battle_state, self.seat)
+        return self.player.advise(board, self.battle_env.mask(self.seat))
 
 
 def _users(name: str, objects: Mapping[str, Any]) -> Any:

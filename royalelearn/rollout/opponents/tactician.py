@@ -33,6 +33,17 @@ class Temperament:
 
     def act(self, board: Board, mask: Array) -> int:
         """A legal action, which is 0 to wait."""
+        self.note(action := self.advise(board, mask))
+        return action
+
+    def note(self, action: int) -> None:
+        """Remember an action that its seat has taken."""
+        if 0 < action < self.actions.first_button:
+            played = (action - 1) // self.actions.cells
+            self.held = [0 if slot == played else n + 1 for slot, n in enumerate(self.held)]
+
+    def advise(self, board: Board, mask: Array) -> int:
+        """What it would do."""
         actions = self.actions
         planes = mask[1 : actions.first_button].reshape(actions.slots, -1)
         pressable = np.flatnonzero(mask[actions.first_button :])
@@ -46,7 +57,6 @@ class Temperament:
             return 0
         if isinstance(move, Press):
             return actions.first_button + move.number
-        self.held = [0 if slot == move.slot else n + 1 for slot, n in enumerate(self.held)]
         (cells,) = np.nonzero(planes[move.slot])
         y, x = (np.array(divmod(cells, actions.width)) + 0.5) * WIDTH / actions.width
         return int(actions.encode(move.slot, cells[np.hypot(x - move.x, y - move.y).argmin()]))

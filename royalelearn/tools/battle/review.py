@@ -94,7 +94,7 @@ def _thoughts(bot: Player, choices: Sequence[tuple[int, list[Obs]]]) -> Iterator
         with policy.ops.on_one_thread():
             output = policy.forward(frames)
             chances = distribution.probabilities(
-                policy.ops, output, frames[0][MASK], layout.actions
+                policy.ops, output, frames[0][MASK], layout.actions, policy.spread
             )
         found = [
             {"tick": tick, **_considered(row, layout.actions)}

@@ -25,8 +25,17 @@ from royalelearn.tools.clone.sources import Source
 
 __all__ = ["Clone", "clone", "with_defaults"]
 
-_SETTINGS = {"ppo.learning_rate": 1e-2, "ppo.epochs": 10, "ppo.batch_size": 1024}
-"""What cloning starts from in place of training's. The rate falls to 0 as it goes."""
+_SETTINGS = {
+    "ppo.learning_rate": 1e-2,
+    "ppo.epochs": 10,
+    "ppo.batch_size": 1024,
+    "ppo.sure_wait_share": 0.2,
+    "rollout.max_wait": 1,
+}
+"""What cloning starts from in place of training's. The rate falls to 0 as it goes.
+
+Its source is asked at every decision, so a clone learns waits of one.
+"""
 _READ = (
     *("master_seed", "env.", "obs.", "net.", "device", "vram_fraction", "ppo.adam_", "ppo.muon"),
     *("ppo.learning_rate", "ppo.epochs", "ppo.batch_size", "ppo.minibatch_size", "ppo.threads"),
