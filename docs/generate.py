@@ -23,8 +23,8 @@ MEANINGS = {
 SCHEDULES = """\
 ## Schedules
 
-Learning rates, entropy bonuses, gamma and the weights of `warm_start` take a number or a schedule. A
-schedule follows `counter`, which is `"env_steps"` unless it is set to `"timesteps"` or
+Learning rates, entropy bonuses, gamma and the weights of `warm_start` take a number or a schedule.
+One follows `counter`, which is `"env_steps"` unless it is set to `"timesteps"` or
 `"iteration"`, and holds its last value at the end.
 
 ```toml

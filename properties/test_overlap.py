@@ -8,8 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import royalelearn as rl
+from properties import reference
 from properties.test_resume import BUSY_LADDER
+from properties.test_update import setting
+from royalelearn.kernels import lesson, ppo
 from royalelearn.kernels.plan import plan_ahead
+from royalelearn.state import Scaler
 from royalelearn.storage import logs
 from tests.support import advance, on_the_engine, play, rows, run_new, run_on, smoke
 
@@ -40,6 +44,21 @@ def test_a_plan_is_known_one_state_early_and_plays_that_states_weights(iteration
 @on_the_engine(15)
 def test_the_ratio_is_checked_against_the_weights_that_played(iteration):
     assert state_at(iteration + 1).report.metrics["ppo/first_ratio_error@row"] < 1e-5
+
+
+@given(iterations)
+@on_the_engine(4)
+def test_the_clip_is_centred_on_the_learners_weights_and_not_on_those_that_played(iteration):
+    """A first gradient step has no ratio to clip, and weights each row by how likely it now is."""
+    state = state_at(iteration)
+    material = lesson.step(Scaler(), play(state).rows, state.config.ppo)[1]
+    told = setting(state, epochs=1, batch_size=10**6, clip_range=1e-4)
+    told = told._replace(played=rl.plan(state).actors["live"].weights)
+    _, metrics = ppo.step(state.learner, material, told)
+    importance = np.exp(reference.log_probs(state, material.rows) - material.rows.log_prob)
+    assert abs(importance - 1).max() > 1e-3 and metrics["ppo/clip_fraction@choice"] == 0
+    gain = (material.advantage * np.minimum(importance, 2)).mean()
+    assert metrics["ppo/policy_loss@choice"] == pytest.approx(-gain, abs=1e-5)
 
 
 def test_every_ordinal_is_played_once_and_every_gate_game_reaches_its_own_gate():
@@ -87,5 +106,5 @@ def test_an_edit_to_the_weights_or_the_gate_plans_anew_and_refuses_the_old_batch
 
 
 def test_a_fork_that_changes_only_the_update_keeps_its_batch():
-    fork = rl.with_value(state_at(3), "config.ppo.epochs", 1)
+    fork = rl.with_value(state_at(3), "config.ppo.epochs", 3)
     assert rl.step(fork, play(state_at(3))).counters == state_at(4).counters

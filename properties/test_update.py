@@ -123,7 +123,7 @@ def test_the_matrices_take_muons_step_from_the_trees_momentum_and_all_else_adams
     told = setting(state, **once)
     gradients, (after, _) = ppo.gradient(learner, material, told), ppo.step(learner, material, told)
     expected = dict(ppo.step(learner, material, setting(state, **once, muon=0))[0].weights)
-    for name in Lanes.matrices:
+    for name in expected.keys() & Lanes.matrices:
         nesterov = 0.81 * learner.adam.mean[name] + 0.19 * gradients[name]
         down = optim.orthogonalise(torch.tensor(nesterov)).numpy()
         expected[name] = learner.weights[name] - 0.2 * told.rates.actor * down

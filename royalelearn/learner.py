@@ -9,7 +9,6 @@ from typing import Any
 from royalelearn import advice
 from royalelearn.config import Code, Config, Runtime, decks, geometry, keys, override, sizing
 from royalelearn.config.experiment import SCRIPTS
-from royalelearn.config.profiles import PROFILES
 from royalelearn.errors import Refusal, nearest, refuse_if
 from royalelearn.paths import Where, expanded
 from royalelearn.rollout.bot import Bot
@@ -22,6 +21,9 @@ from royalelearn.storage import bots, checkpoint, folders, formats, trust
 from royalelearn.storage.trust import Imports
 
 __all__ = ["Learner"]
+
+_RESIDUAL_RATE = 5e-4
+"""The default learning rate is tuned for the default network, and is too high for this one."""
 
 
 class Learner:
@@ -80,7 +82,7 @@ class Learner:
         create.refuse_env_keys(given)
         refuse_if(given.keys() & {"run_name", "runs_dir"}, "save_dir names the folder, and not")
         if is_residual and policy_lr is None and "ppo.learning_rate" not in given:
-            policy_lr = PROFILES["laptop"]["ppo.learning_rate"]
+            policy_lr = _RESIDUAL_RATE
         wanted = {
             "device": device,
             "rollout.workers": threads,

@@ -3,9 +3,13 @@
 import ipaddress
 import os
 import platform
+import re
+import shlex
+import signal
+import subprocess
 import sys
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from unittest.mock import patch
 
 import psutil
@@ -14,8 +18,11 @@ import pytest
 import royalelearn as rl
 from royalelearn.rollout.collect import close_workers
 from tests.support import (
+    ROOT,
     Notes,
     advance,
+    cli,
+    command,
     play,
     rows,
     run_new,
@@ -26,7 +33,7 @@ from tests.support import (
 )
 
 ray = pytest.importorskip("ray")
-cluster = pytest.importorskip("royalelearn.rollout.executors.ray")
+cluster = pytest.importorskip("royalelearn.rollout.executors.nodes")
 cluster_utils = pytest.importorskip("ray.cluster_utils")
 
 pytestmark = pytest.mark.slow
@@ -62,16 +69,9 @@ def nodes():
         started.shutdown()
 
 
-def test_a_cluster_that_we_start_stays_on_loopback_and_gives_the_inline_digest(tmp_path):
-    others = set(psutil.Process().children(recursive=True))
-    for overlap in (False, True):
-        settings = {"rollout.overlap": overlap, "rollout.workers": 2}
-        inline = advance(rl.init(smoke(settings)), 5)
-        assert not rl.diff(run_new(tmp_path / str(overlap), 5, settings | RAY), inline)
-
-    ours = set(psutil.Process().children(recursive=True)) - others
+def assert_on_loopback(processes):
     ends, commands = [], []
-    for each in ours:
+    for each in processes:
         with suppress(psutil.NoSuchProcess):  # a worker may be on its way out
             ends += [end for link in each.net_connections() for end in link[3:5] if end]
             commands += each.cmdline()
@@ -79,12 +79,52 @@ def test_a_cluster_that_we_start_stays_on_loopback_and_gives_the_inline_digest(t
     assert addresses and all((getattr(a, "ipv4_mapped", None) or a).is_loopback for a in addresses)
     assert commands and "dashboard.py" not in " ".join(commands)
 
+
+def test_a_cluster_that_we_start_stays_on_loopback_and_gives_the_inline_digest(tmp_path):
+    others = set(psutil.Process().children(recursive=True))
+    for overlap in (False, True):
+        settings = {"rollout.overlap": overlap, "rollout.workers": 2}
+        inline = advance(rl.init(smoke(settings)), 5)
+        assert not rl.diff(run_new(tmp_path / str(overlap), 5, settings | RAY), inline)
+
+    assert_on_loopback(set(psutil.Process().children(recursive=True)) - others)
+
     run = str(tmp_path / "True")
     on_ray, inline = (
         rl.evaluate(run, "push", 12, settings=changes).games
         for changes in (RAY | {"rollout.workers": 2}, {"rollout.executor": "inline"})
     )
     assert on_ray == inline
+
+
+def test_the_documented_recipe_works_on_a_fresh_machine(tmp_path, monkeypatch):
+    page = (ROOT / "docs/scaling.md").read_text(encoding="utf-8")
+    (recipe,) = re.findall(r"```text\n(royalelearn node.*?)```", page, re.S)
+    recipe = re.sub("HEAD|OTHER", "127.0.0.1", recipe)
+    *starts, train = (shlex.split(line, comments=True)[1:] for line in recipe.splitlines())
+    fresh = {"HOME": str(tmp_path), "PYTHONUNBUFFERED": "1"}
+    with ExitStack() as running:
+        for words in starts:
+            process = subprocess.Popen(
+                command(*words), stdout=subprocess.PIPE, text=True, env=os.environ | fresh
+            )
+            running.enter_context(process)
+            running.callback(process.send_signal, signal.SIGINT)
+            assert "is up" in process.stdout.readline()
+        short = "--profile=smoke", "--set=rollout.battles=4", "--until-iterations=2"
+        cli(*train, *short, cwd=tmp_path, env=fresh)
+        started = psutil.Process().children(recursive=True)
+        assert_on_loopback(started)
+    (run,) = (tmp_path / "runs").iterdir()
+    assert rows(run)[-1]["run/state_digest"] == rl.digest(smoke_state(2))
+    wait_for(lambda: not any(map(is_alive, started)))
+    monkeypatch.delenv("RAY_AUTH_TOKEN")
+    assert "RAY_AUTH_TOKEN" in cli(*starts[0], cwd=tmp_path, code=2, env=fresh)
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE and "ray" in " ".join(process.cmdline())
 
 
 USERS_REWARD = """

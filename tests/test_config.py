@@ -1,8 +1,11 @@
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
+import loky
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -185,6 +188,15 @@ def test_every_key_is_read_by_something():
         "state_mutator",
     }
     assert [name for name in names - by_slot if not re.search(rf"\.{name}\b", source)] == []
+
+
+@pytest.mark.parametrize(("megabytes", "workers"), [(100, 1), (1700, 5), (64_000, 16)])
+def test_no_more_workers_start_than_free_memory_holds(monkeypatch, megabytes, workers):
+    monkeypatch.setattr(loky, "cpu_count", lambda: 16)
+    free = SimpleNamespace(available=megabytes * 2**20)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: free)
+    shape = config.geometry(config.profile())
+    assert (shape.workers, shape.tables) == (workers, 16)
 
 
 def test_geometry_counts_only_workers_that_have_a_table():

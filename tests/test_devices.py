@@ -8,15 +8,18 @@ import torch
 
 import royalelearn as rl
 from properties.test_update import setting
+from royalelearn.config.experiment import NetConfig
 from royalelearn.kernels import lesson, ppo, sampling
 from royalelearn.kernels.loss import ppo_loss
 from royalelearn.kernels.minibatch import Reader
+from royalelearn.nets import timing
 from royalelearn.nets.footprint import rows_within
 from royalelearn.nets.torch_ops import TorchOps
 from royalelearn.rollout.collect import parcels
 from royalelearn.rollout.executors.pool import WorkerPool
 from royalelearn.rollout.executors.process import ProcessWorker
 from royalelearn.rollout.table import play_table
+from royalelearn.run import devices
 from royalelearn.state import Scaler
 from tests.support import INLINE, advance, play, rows, run_new, run_on, smoke
 
@@ -87,10 +90,27 @@ def test_a_worker_that_is_served_plays_the_same_battles_and_never_loads_torch():
 
 def test_a_minibatch_grows_with_memory_and_shrinks_with_the_network():
     layout = rl.init(smoke()).layout
-    small, large = (rl.config.profile(name).experiment.net for name in ("laptop", "workstation"))
+    small, large = (NetConfig(kind="residual", trunk_channels=width) for width in (64, 128))
     assert rows_within(2**33, small, layout, 1) == 2 * rows_within(2**32, small, layout, 1)
     assert rows_within(2**32, small, layout, 1) > rows_within(2**32, large, layout, 1) >= 256
     assert rows_within(0, large, layout, 1) == 1
+
+
+@pytest.mark.parametrize(
+    ("on_gpu", "before", "wanted"),
+    [(0.5, None, "cuda"), (2, None, "cpu"), (0.5, "cpu", "cpu"), (2, "cuda", "cuda")],
+)
+def test_auto_takes_the_faster_device_and_then_keeps_it(monkeypatch, on_gpu, before, wanted):
+    monkeypatch.setattr(devices, "_usable", lambda runtime: ("cuda", None))
+    monkeypatch.setattr(timing, "pass_seconds", lambda *given: {"cpu": 1, "cuda": on_gpu}[given[2]])
+    device, why_not = devices.choose(smoke({"device": "auto"}).runtime, rl.init(smoke()), before)
+    assert device == wanted and bool(why_not) == (wanted == "cpu")
+
+
+@pytest.mark.parametrize("changes", [{}, RESIDUAL | SPATIAL | {"obs.frame_stack": 2}])
+def test_a_pass_of_any_network_can_be_timed(changes):
+    state = rl.init(smoke(changes))
+    assert timing.pass_seconds(state.config, state.layout, "cpu") > 0
 
 
 @needs_a_gpu

@@ -109,6 +109,28 @@ def test_the_notebooks_run(path, tmp_path):
 
 
 @pytest.mark.slow
+def test_the_lowest_versions_that_we_declare_train_and_resume(tmp_path):
+    uv = [sys.executable, "-m", "uv", "-q"]
+    subprocess.run([*uv, "venv", "--python", sys.executable, tmp_path / "venv"], check=True)
+    python = tmp_path / "venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    lowest = ["--python", python, "--resolution", "lowest-direct"]
+    subprocess.run([*uv, "pip", "install", *lowest, "-r", ROOT / "pyproject.toml"], check=True)
+    subprocess.run([*uv, "pip", "install", "--python", python, "--no-deps", ROOT], check=True)
+
+    def run(*words):
+        return subprocess.check_output([python, *words], cwd=tmp_path, text=True)
+
+    needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    (floor,) = (need.removeprefix("torch>=") for need in needs if need.startswith("torch"))
+    assert run("-c", "import torch; print(torch.__version__)").startswith(f"{floor}.")
+    run("-m", "royalelearn", "train", "--profile=smoke", "--until-iterations=6")
+    (folder,) = (tmp_path / "runs").iterdir()
+    resumed = run("-m", "royalelearn", "resume", "--run", folder, "--until-iterations=7")
+    assert "iteration    7" in resumed
+    run("-m", "royalelearn", "report", "--run", folder)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_package_trains_resumes_and_plays_outside_the_checkout(source, tmp_path):
     """Only the package is installed anew. Its dependencies are this environment's."""
@@ -137,4 +159,4 @@ def test_an_installed_package_trains_resumes_and_plays_outside_the_checkout(sour
     (run,) = (empty / "runs").iterdir()
     assert "iteration    2" in cli("resume", "--run", run, "--until-iterations", 2, **there)
     assert "Verified" in cli("play", "--checkpoint", run, **there)
-    assert "residual" in cli("config", "--profile", "laptop", **there)
+    assert 'device = "auto"' in cli("config", "--profile", "laptop", **there)

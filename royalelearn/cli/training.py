@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
 
 from royalelearn.cli import options as o
-from royalelearn.errors import Refusal
+from royalelearn.errors import Refusal, needs_extra
 
 if TYPE_CHECKING:
     from royalelearn.run.opened import Observer, Run
@@ -183,7 +183,7 @@ def bench(
     if as_json:
         return o.show_json(found)
     costs = found["costs"]
-    o.show(
+    return o.show(
         f"env steps a second on {found['workers']} workers\n"
         f"  training, update included  {found['training']:8,.0f}  {found['ratio']:.2f}x stock\n"
         f"  stock stepping, no learner {found['stock']:8,.0f}\n"
@@ -193,11 +193,32 @@ def bench(
         f"logs and saves {found['other_share']:.0%}\n"
         f"an env step: playing {1e6 * costs['play']:.0f} us, update {1e6 * costs['learn']:.0f} us, "
         f"planning and logs {1e6 * costs['drive']:.1f} us, {costs['wire']:.0f} bytes sent\n"
-        f"a row: {costs['row_bytes']:.0f} bytes\n"
-        "predicted, with the update no faster than here"
+        f"a row: {costs['row_bytes']:.0f} bytes"
     )
-    line = "  {cores:5,} cores {env_steps_per_second:9,.0f} env steps a second, held by {limit}"
-    return o.show("\n".join(map(line.format_map, found["predicted"])))
+
+
+@app.command()
+def node(
+    ip: Annotated[str, Option(help="This machine's address on the cluster's network.")],
+    join: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="The head, unless this is it.")
+    ] = None,
+    port: Annotated[
+        int | None, Option(min=1, max=65535, help="The head's port, if not 6379.")
+    ] = None,
+    workers: o.Workers = None,
+) -> None:
+    """Make this machine a node of a Ray cluster, until Ctrl-C."""
+    if join and port:
+        raise Refusal("--port is the head's own. Give it in --join, as HOST:PORT.")
+    with needs_extra("ray"):
+        from royalelearn.rollout.executors import nodes
+    with nodes.started(ip, join, port or 6379, workers) as started:
+        o.show(f"This node is up. Train with --set rollout.ray_address={started.gcs_address}")
+        with suppress(KeyboardInterrupt):
+            while not started.dead_processes():
+                time.sleep(1)
+            raise Refusal(f"Ray has stopped here. Its logs are in {started.get_logs_dir_path()}")
 
 
 @app.command()

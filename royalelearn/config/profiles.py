@@ -9,7 +9,7 @@ from royalelearn.errors import Refusal, nearest
 
 __all__ = ["PROFILES", "profile"]
 
-_RESIDUAL = {"net.kind": "residual", "ppo.learning_rate": 5e-4, "device": "auto"}
+_WIDE = {"net": {"token_width": 96, "hidden": 256, "critic_hidden": 128}, "device": "auto"}
 
 PROFILES: dict[str, dict[str, Any]] = {
     "default": {},
@@ -26,18 +26,9 @@ PROFILES: dict[str, dict[str, Any]] = {
             "gate": {"max_pairs": 2, "anchor_pairs": 1, "pool_pairs": 1},
         },
     },
-    "laptop": _RESIDUAL | {"rollout.battles": 32, "rollout.table_size": 8},
-    "workstation": _RESIDUAL
-    | {
-        "net.trunk_channels": 96,
-        "net.trunk_blocks": 6,
-        "rollout.battles": 192,
-        "ppo.batch_size": 2048,
-    },
-    "many_core": {
-        "net": {"token_width": 96, "hidden": 256, "critic_hidden": 128},
-        "device": "auto",
-    },
+    "laptop": {"device": "auto"},
+    "workstation": _WIDE,
+    "many_core": _WIDE,
 }
 
 

@@ -16,7 +16,7 @@ class WorkerConfig(Settings, frozen=True, kw_only=True):
     """Where battles are played."""
 
     workers: Annotated[int, Meta(ge=1, le=4096)] | Literal["auto"] = "auto"
-    """Worker processes. "auto" is one a core, of this machine or of the cluster."""
+    """Worker processes. "auto" is one a core, here as memory allows, or of the cluster."""
     executor: Literal["inline", "process", "ray"] = "process"
     """Where tables are played: in this process, on workers here, or on a Ray cluster."""
     ray_address: str = ""
@@ -79,7 +79,7 @@ class Runtime(Settings, frozen=True, kw_only=True):
     timestep_limit: Count = 0
     """Stop at this many timesteps in all. 0 is never."""
     device: Annotated[str, Meta(pattern=r"\A(auto|cpu|cuda(:\d+)?)\Z")] = "cpu"
-    """Where the update runs: "cpu", "cuda", "cuda:N" or "auto"."""
+    """Where the update runs: "cpu", "cuda", "cuda:N", or "auto" for whichever is faster."""
     vram_fraction: Share = 1.0
     """The share of a GPU's memory that the update may take."""
     rollout: WorkerConfig = WorkerConfig()

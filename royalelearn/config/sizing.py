@@ -3,6 +3,7 @@
 from math import ceil
 from typing import NamedTuple
 
+import psutil
 from msgspec.structs import replace
 
 from royalelearn.config.experiment import Experiment
@@ -15,6 +16,8 @@ _FEW_BATTLES = 24
 """Learning goes by iterations, so more cores first make one of this size shorter."""
 _LEAST_TABLE = 4
 """At a smaller table the fixed cost of a forward pass outweighs the battles."""
+_TRAINER_BYTES, _WORKER_BYTES = 600 * 2**20, 200 * 2**20
+"""What the training process has yet to take, and what a worker of the default network takes."""
 
 
 class Geometry(NamedTuple):
@@ -34,25 +37,28 @@ def _cores() -> int:
     return int(cpu_count())
 
 
-def resolved(experiment: Experiment) -> Experiment:
-    """With each "auto" settled for this machine. That happens once, when a run is created."""
-    rollout, ppo = experiment.rollout, experiment.ppo
+def resolved(experiment: Experiment, cores: int | None = None) -> Experiment:
+    """With each "auto" settled for this machine, or for `cores`. A run does so when created."""
+    rollout, ppo, cores = experiment.rollout, experiment.ppo, cores or _cores()
     if rollout.table_size == "auto":
-        rollout = replace(rollout, table_size=max(_LEAST_TABLE, _FEW_BATTLES // max(2, _cores())))
+        rollout = replace(rollout, table_size=max(_LEAST_TABLE, _FEW_BATTLES // max(2, cores)))
     if rollout.battles == "auto":
-        rollout = replace(rollout, battles=int(rollout.table_size) * max(2, _cores()))
+        rollout = replace(rollout, battles=int(rollout.table_size) * max(2, cores))
     if ppo.batch_size == "auto":
         ppo = replace(ppo, batch_size=min(10**6, max(512, 16 * int(rollout.battles))))
     if ppo.threads == "auto":
-        ppo = replace(ppo, threads=min(8, ceil(_cores() / 4) if rollout.overlap else _cores()))
+        ppo = replace(ppo, threads=min(8, ceil(cores / 4) if rollout.overlap else cores))
     return replace(experiment, rollout=rollout, ppo=ppo)
 
 
 def workers(runtime: Runtime) -> int:
-    """The workers that are asked for."""
+    """The workers that are asked for. "auto" is one a core, as far as free memory goes."""
     if runtime.rollout.executor == "inline":
         return 1
-    return _cores() if runtime.rollout.workers == "auto" else runtime.rollout.workers
+    if runtime.rollout.workers != "auto":
+        return runtime.rollout.workers
+    room = (psutil.virtual_memory().available - _TRAINER_BYTES) // _WORKER_BYTES
+    return max(1, min(_cores(), room))
 
 
 def geometry(config: Config) -> Geometry:

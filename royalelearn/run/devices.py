@@ -6,14 +6,32 @@ from royalelearn.config.experiment import Experiment
 from royalelearn.config.runtime import Runtime
 from royalelearn.errors import Refusal
 from royalelearn.layout import Layout
+from royalelearn.state import State
 
 __all__ = ["choose", "fitted", "memory_share"]
 
 _MOST_ROWS = 4096
 
 
-def choose(runtime: Runtime) -> tuple[str, str | None]:
-    """The device, and why it is not the GPU if "auto" looked for one."""
+def choose(runtime: Runtime, state: State, before: str | None = None) -> tuple[str, str | None]:
+    """The device, and why it is not the GPU if "auto" looked for one.
+
+    A change of device changes a run's bytes, so "auto" keeps the one that it had `before`.
+    """
+    device, why_not = _usable(runtime)
+    if runtime.device != "auto" or device == "cpu" or before == "cuda":
+        return device, why_not
+    if before:
+        return "cpu", "The update stays on the CPU. The device cuda would move it."
+    from royalelearn.nets.timing import pass_seconds
+
+    on_cpu, on_gpu = (pass_seconds(state.config, state.layout, each) for each in ("cpu", device))
+    if on_gpu < on_cpu:
+        return device, None
+    return "cpu", f"The update runs on the CPU: the GPU took {on_gpu / on_cpu:.1f} times as long."
+
+
+def _usable(runtime: Runtime) -> tuple[str, str | None]:
     if runtime.device == "cpu":
         return "cpu", None
     import torch
@@ -44,7 +62,7 @@ def fitted(experiment: Experiment, layout: Layout, runtime: Runtime) -> Experime
     ppo = experiment.ppo
     if ppo.minibatch_size != "auto":
         return experiment
-    rows, (device, _) = min(int(ppo.batch_size), _MOST_ROWS), choose(runtime)
+    rows, (device, _) = min(int(ppo.batch_size), _MOST_ROWS), _usable(runtime)
     if device != "cpu":
         import torch
 

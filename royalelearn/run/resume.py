@@ -73,7 +73,9 @@ def resume(
         state, moved = amend.amended(stored, replace(config, runtime=runtime), logged)
         if not consent.drift:
             amend.refuse_drift(moved, consent.new_env)
-        device, origin = introduce(state, runtime, observer)
+        is_same = runtime.device == before.runtime.device
+        last_device = manifest.origin.platform.get("device") if is_same else None
+        device, origin = introduce(state, runtime, observer, last_device)
         origin = _carried_over(origin, manifest.origin, bool(moved), consent, observer)
 
         if folder is None:

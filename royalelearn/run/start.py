@@ -56,9 +56,11 @@ def refuse_held(folder: RunFolder, state: State, runtime: Runtime) -> None:
         )
 
 
-def introduce(state: State, runtime: Runtime, observer: Observer) -> tuple[str, provenance.Origin]:
+def introduce(
+    state: State, runtime: Runtime, observer: Observer, last_device: str | None = None
+) -> tuple[str, provenance.Origin]:
     """Settle the device, and say whatever is unusual about how this run will go."""
-    device, why_not = devices.choose(runtime)
+    device, why_not = devices.choose(runtime, state, last_device)
     shape, layout = geometry(Config(experiment=state.config, runtime=runtime)), state.layout
     if why_not:
         observer.say(why_not)

@@ -1,4 +1,4 @@
-"""`bench`: how fast training runs here, and would on more cores."""
+"""`bench`: how fast training runs here, and where the time goes."""
 
 import pickle
 import time
@@ -21,13 +21,10 @@ from royalelearn.state import State
 from royalelearn.storage import logs
 from royalelearn.tools.diagnostics import own_folder
 
-__all__ = ["Costs", "bench", "predict"]
+__all__ = ["Costs", "bench"]
 
 _ROUNDS = 2
 """Few and long, because workers idle while each one starts and ends."""
-_CORES = 16, 64, 1000
-_LINK = 1.25e9
-"""Bytes a second into the training process: 10 Gbit/s."""
 
 
 class Costs(NamedTuple):
@@ -43,27 +40,6 @@ class Costs(NamedTuple):
     """Bytes, there and back."""
     row_bytes: float
     """Not of a step: the size of a row as it travels."""
-
-
-class Prediction(NamedTuple):
-    """The speed on more cores, and what would limit it."""
-
-    cores: int
-    env_steps_per_second: float
-    limit: str
-
-
-def predict(costs: Costs, cores: int, overlap: bool) -> Prediction:
-    """With a table for each core, and every cost in proportion to the battles."""
-    seconds = {
-        "playing battles": costs.play / cores,
-        "the update": costs.learn,
-        "planning and logs": costs.drive,
-        "the network": costs.wire / _LINK,
-    }
-    playing, *serial = seconds.values()
-    total = max(playing + sum(serial) / cores, sum(serial)) if overlap else playing + sum(serial)
-    return Prediction(cores, 1 / total, max(seconds, key=seconds.__getitem__))
 
 
 def _costs(run: Run, workers: int) -> Costs:
@@ -118,7 +94,6 @@ def bench(config: Config, state: State | None, seconds: float) -> dict[str, Any]
         (last.env_steps - first.env_steps) / elapsed,
         shape.workers * steps / stock_seconds,
     )
-    overlap = run.state.config.rollout.overlap
     phases = {
         f"{phase}_share": sum(row[f"time/{phase}"] for row in rows) / elapsed
         for phase in ("collect", "step")
@@ -135,5 +110,4 @@ def bench(config: Config, state: State | None, seconds: float) -> dict[str, Any]
         **phases,
         "other_share": other,
         "costs": costs._asdict(),
-        "predicted": [predict(costs, cores, overlap)._asdict() for cores in _CORES],
     }

@@ -48,7 +48,7 @@ def doctor(config: Config, imports: Sequence[str]) -> Iterator[str]:
     env = building.make_env(state.config.env, runtime.code.build_env, layout)
     refuse_if(islice(checks.mask_problems(env), 10), "The masks do not agree with the engine")
     yield "masks: they agree with the engine along one battle"
-    device, why_not = devices.choose(runtime)
+    device, why_not = devices.choose(runtime, state)
     yield f"device: {why_not or device}"
 
     # Short battles, a table for each worker, build and load all that a run does.

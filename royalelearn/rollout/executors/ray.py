@@ -1,54 +1,29 @@
 """Workers that are actors on a Ray cluster."""
 
 import logging
-import os
 import pickle
 import signal
 import socket
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 import cloudpickle
 import ray
 from msgspec.structs import replace
-from ray._private import node, ray_constants
 from ray.exceptions import RayError, RayTaskError
 
 from royalelearn.batch import Actor, Plan
 from royalelearn.errors import Refusal, refuse_if
 from royalelearn.introspect import user_modules
 from royalelearn.rollout import machine
+from royalelearn.rollout.executors.nodes import PRIVATE_NODE, is_loopback, private
 from royalelearn.rollout.executors.pool import Lost, WorkerPool, outcome
-from royalelearn.rollout.executors.process import ONE_THREAD, tune_gc
+from royalelearn.rollout.executors.process import tune_gc
 from royalelearn.tree import FrozenMap
 
-__all__ = ["PRIVATE_NODE", "pool", "private"]
-
-PRIVATE_NODE: dict[str, Any] = {"include_dashboard": False, "num_gpus": 0, "resources": {"TPU": 0}}
-"""For a node that we start. One that finds a TPU asks a cloud's metadata server about it."""
-
-
-@contextmanager
-def private() -> Iterator[None]:
-    """Nodes that start in here listen and talk on loopback only, and report to nobody."""
-    variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-    # With the dashboard and usage reports off, Ray still starts their process, and that asks the
-    # metadata servers of three clouds where it is. No setting stops it, so it is not started.
-    changes = [
-        (ray_constants, "ENABLE_RAY_CLUSTER", False),
-        (node.Node, "start_api_server", lambda *_, **__: None),
-    ]
-    with ExitStack() as undo:
-        for owner, name, value in changes:
-            undo.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
-        undo.callback(os.environ.update, dict(os.environ))
-        undo.callback(os.environ.clear)
-        os.environ.update(variables | ONE_THREAD)
-        yield
+__all__ = ["pool"]
 
 
 def pool(address: str, workers: int | None, cores: int, hang_seconds: int) -> WorkerPool:
@@ -71,7 +46,8 @@ def _join(address: str, cpus: int) -> None:
             # Code travels by value with each table. Ray uploads files for what that cannot carry.
             own = [module for name, module in user_modules().items() if "." not in name]
             uploads = {"py_modules": own} if own else None
-            ray.init(address, runtime_env=uploads, logging_level=logging.ERROR)
+            with private(is_loopback(address)):
+                ray.init(address, runtime_env=uploads, logging_level=logging.ERROR)
         else:
             with private():
                 ray.init("local", num_cpus=cpus, logging_level=logging.ERROR, **PRIVATE_NODE)
