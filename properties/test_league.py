@@ -3,6 +3,7 @@
 from collections import Counter
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -67,7 +68,8 @@ def test_a_plan_has_its_battles_its_probes_and_the_weights_of_all_who_play(leagu
             seen.add(battle.seed)
         names = {name for battle in dealt for name in battle.players}
         assert set(plan.actors) == {name for name in names if not name.startswith("scripted:")}
-        assert (plan.iteration, plan.gamma) == (now.iteration, config.ppo.gamma)
+        gamma = np.interp(now.env_steps, [0, 1_500_000], [0.992, 0.998])
+        assert (plan.iteration, plan.gamma) == (now.iteration, pytest.approx(gamma, abs=1e-9))
         assert (plan.env, plan.max_decisions) == (config.env, config.rollout.max_decisions)
         assert plan.layout is state.layout
         assert plan.keeps_forced == (config.ppo.forced_rows != "fold")

@@ -293,7 +293,7 @@ def test_scaling_every_reward_changes_nothing(overlap, turn, factor):
 def test_high_kl_cuts_the_rate_in_use(overlap, turn, config):
     """After `patience` iterations above the limit, `step` moves weights `factor` times as far."""
     state, batch = played(overlap, *turn)
-    state = configured(state, backoff=replace(config, kl_limit=1e-12))
+    state = configured(state, epochs=2, backoff=replace(config, kl_limit=1e-12))
     state = replace(state, backoff=Backoff(streak=config.patience - 1))
     backoff, state = rl.step(state, batch).backoff, configured(state, **ONE_STEP)
     full, cut = (rl.step(each, batch) for each in (state, replace(state, backoff=backoff)))

@@ -1,5 +1,6 @@
 """The fast rollout is the plain one, wherever and in whatever order it runs."""
 
+from copy import copy
 from functools import cache
 
 import numpy as np
@@ -166,6 +167,8 @@ def test_our_observation_shows_the_enemy_elixir_that_a_player_counts_and_treats_
     counter.bind(env.engine, env.action_parser)
     env.reset(seed=seed)
     counter.reset(env.battle_state)
+    mirror = copy(env.obs_builder)
+    mirror.reset(mirror_state(env.engine.arena(), env.battle_state))
     cards, fields, seen = env.engine.cards(), counter.vector_offsets(), set()
     for obs, _ in random_battle(env, seed):
         state, ours = env.battle_state, obs["red"]
@@ -176,7 +179,7 @@ def test_our_observation_shows_the_enemy_elixir_that_a_player_counts_and_treats_
             assert not counter.counts_are_exact(1)
             assert any(name.startswith(MISCOUNTED) for name in seen)
         assert env.observation_space("red").contains(ours)
-        swapped = env.obs_builder.build(mirror_state(env.engine.arena(), state), 0, ours[MASK])
+        swapped = mirror.build(mirror_state(env.engine.arena(), state), 0, ours[MASK])
         assert all((swapped[key] == ours[key]).all() for key in ours)
 
 

@@ -99,7 +99,7 @@ def test_every_row_is_paid_for_the_ticks_that_its_action_led_to(
             assert (rows.reward[row], rows.undiscounted[row]) == pytest.approx((reward, sum(paid)))
             assert rows.discount[row] == pytest.approx(discount)
             delta = reward + discount * rows.next_value[row] - rows.value[row]
-            expected, stop = delta + discount * state.config.ppo.gae_lambda * expected, tick
+            expected, stop = delta + discount * state.config.ppo.value_lambda * expected, tick
             assert taught.target[row] == pytest.approx(expected + rows.value[row], rel=1e-4)
         before_any_choice = sum(t + seat / 2 for t in range(TICKS, stop + 1, TICKS))
         assert before_any_choice + rows.undiscounted[at].sum() == pytest.approx(side.reward)
@@ -145,9 +145,8 @@ def test_folded_returns_equal_the_returns_of_single_decisions(decisions, gamma, 
 @on_the_engine(3)
 def test_folded_returns_equal_those_of_a_run_that_keeps_forced_rows(seed):
     def returns(forced_rows):
-        rows = play(
-            varied(smoke_state(0), {"master_seed": seed, "ppo.forced_rows": forced_rows})
-        ).rows
+        changes = {"master_seed": seed, "ppo.forced_rows": forced_rows, "rollout.max_wait": 1}
+        rows = play(varied(smoke_state(0), changes)).rows
         total = advantage.accumulate(rows.reward, np.where(rows.end == GOES_ON, rows.discount, 0))
         return rows.action[rows.choice].tolist(), total[rows.choice]
 

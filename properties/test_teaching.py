@@ -9,6 +9,7 @@ from msgspec.structs import replace
 import royalelearn as rl
 from properties import reference
 from royalelearn import packed
+from royalelearn.config.experiment import WarmStartConfig
 from royalelearn.kernels import average
 from royalelearn.layout import MASK
 from tests.support import advance, play, smoke, smoke_state
@@ -41,9 +42,9 @@ def test_a_step_reports_the_surprise_of_the_advice_and_makes_it_likelier():
 
 def test_a_run_that_starts_from_a_bot_takes_no_advice(tmp_path):
     rl.save(smoke_state(1), tmp_path / "bot")
-    config = rl.config.override(
-        smoke({"warm_start.imitation": 1}), {"warm_start.bot": tmp_path / "bot"}
-    )
+    config = rl.with_value(smoke(), "experiment.warm_start", WarmStartConfig())
+    assert len(play(rl.init(config)).rows.advice)
+    config = rl.config.override(config, {"warm_start.bot": tmp_path / "bot"})
     assert not len(play(rl.init(config)).rows.advice)
     with pytest.raises(rl.Refusal, match=r"warm_start\.imitation has no effect"):
         rl.config.override(config, {"warm_start.imitation": 2})

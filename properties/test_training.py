@@ -39,7 +39,7 @@ def test_a_toy_task_is_learned_in_seconds(overlap):
     }
     state = rl.init(smoke(task))
     assert share_at_the_back(state) < 0.45
-    assert share_at_the_back(advance(state, 14)) > 0.8
+    assert share_at_the_back(advance(state, 28)) > 0.8
 
 
 def against_patient(state, games=48):

@@ -196,7 +196,7 @@ def test_the_reported_losses_equal_those_worked_out_from_the_flat_distribution(i
     state, material = smoke_state(iteration + 5), taught(iteration)  # so that ratios are not 1
     rows, obs = material.rows, packed.unpack(material.rows.obs, state.layout)
     policy, told = (
-        Policy(live_actor(state), state.layout),
+        Policy(live_actor(state), state.layout, long_waits=True),
         setting(state, epochs=1, batch_size=10**6, clip_range=0.01),
     )
     chances = policy.probabilities([obs]).astype(float)
@@ -267,7 +267,8 @@ def is_finite(state):
 @on_the_engine(5)
 def test_one_row_stays_finite(at):
     batch = smoke_batch(0)
-    columns = {name: getattr(batch.rows, name)[[at]] for name in batch.rows.__struct_fields__[1:]}
+    names = set(batch.rows.__struct_fields__) - {"obs", "advice"}
+    columns = {name: getattr(batch.rows, name)[[at]] for name in names}
     row = replace(batch.rows, obs=packed.taker(batch.rows.obs)(np.array([at])), **columns)
     assert is_finite(rl.step(smoke_state(0), replace(batch, rows=row)))
 

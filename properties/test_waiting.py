@@ -20,7 +20,8 @@ seeds = st.integers(0, 2**31)
 @cache
 def new_state(deck="field"):
     changes = {"env.deck": deck, "rollout": {"battles": 2, "max_decisions": 1000, "max_wait": 8}}
-    return rl.init(smoke(changes | {"ladder.mix.pool": 0, "ladder.evaluation_share": 0}))
+    changes |= {"ladder.mix.pool": 0, "ladder.evaluation_share": 0, "env.reward.damage": 0}
+    return rl.init(smoke(changes))
 
 
 def wait_of(chance, max_wait):
@@ -32,7 +33,6 @@ def wait_of(chance, max_wait):
 @on_the_engine(1)
 def test_taking_a_wait_as_one_env_step_changes_only_when_damage_is_paid(deck, seed):
     state = rl.with_value(new_state(deck), "config.master_seed", seed)
-    state = rl.with_value(state, "config.env.reward.damage", 0.0)
     with pytest.MonkeyPatch.context() as patch:
         spans, leap = [], BattleEnv.leap
         patch.setattr(BattleEnv, "leap", lambda *a, **k: spans.append(k) or leap(*a, **k))

@@ -7,6 +7,7 @@ import royalegym as rg
 from msgspec.structs import replace
 
 import royalelearn as rl
+from properties.test_waiting import wait_of
 from royalelearn import packed
 from royalelearn.batch import Battle
 from royalelearn.layout import MASK
@@ -25,12 +26,16 @@ def singles(batch, layout):
 
 def test_an_exported_bot_plays_with_the_trainers_own_probabilities(invoke, run):
     invoke("export", "--run", run, "--out", "bot")
-    bot, rows = rl.load_bot("bot"), smoke_batch(12).rows
-    found = [
-        bot.probabilities(obs)[action]
-        for obs, action in zip(singles(smoke_batch(12), bot.saved.layout), rows.action, strict=True)
-    ]
-    assert np.log(found) == pytest.approx(rows.log_prob, abs=1e-5)
+    state = smoke_state(12)
+    bot, batch = rl.load_bot("bot"), play(rl.with_value(state, "learner.weights", state.average))
+    rows = batch.rows
+    found = np.array([bot.probabilities(obs) for obs in singles(batch, state.layout)], float)
+    # A bot is asked at every decision, so its chance of playing is spread over a long wait.
+    trained, waits = np.exp(rows.log_prob, dtype=float), rows.action == 0
+    lengths = np.array([wait_of(1 - chance, 4) for chance in trained[waits]])
+    assert found[waits, 0] == pytest.approx(1 - (1 - trained[waits]) / lengths, abs=1e-5)
+    shares = found[~waits, rows.action[~waits]] / trained[~waits]
+    assert set(shares.round(3)) <= {1, 0.5, 0.25} and len(shares) > 5 and lengths.max() == 4
     assert "Open it with load_bot" in invoke("resume", "--checkpoint", "bot", code=2)
 
 
@@ -43,7 +48,9 @@ def test_a_bot_works_in_royalegyms_tools(pristine_run):
 
 
 def test_a_bot_plays_as_often_as_in_training_and_mostly_its_likeliest_card():
-    state = rl.with_value(smoke_state(0), "learner.weights.plan_worth", np.ones((8, 1), np.float32))
+    state = rl.with_value(
+        smoke_state(0), "learner.weights.plan_worth", np.full((8, 1), 0.2, np.float32)
+    )
     saved, rng = bots.bot_of(state), np.random.default_rng(0)
     obs = max(singles(smoke_batch(0), state.layout), key=lambda obs: obs["vector"][0])
     chances = Bot(saved).probabilities(obs)

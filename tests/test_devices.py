@@ -101,9 +101,10 @@ def test_a_minibatch_grows_with_memory_and_shrinks_with_the_network():
     [(0.5, None, "cuda"), (2, None, "cpu"), (0.5, "cpu", "cpu"), (2, "cuda", "cuda")],
 )
 def test_auto_takes_the_faster_device_and_then_keeps_it(monkeypatch, on_gpu, before, wanted):
+    state = rl.init(smoke())
     monkeypatch.setattr(devices, "_usable", lambda runtime: ("cuda", None))
     monkeypatch.setattr(timing, "pass_seconds", lambda *given: {"cpu": 1, "cuda": on_gpu}[given[2]])
-    device, why_not = devices.choose(smoke({"device": "auto"}).runtime, rl.init(smoke()), before)
+    device, why_not = devices.choose(smoke({"device": "auto"}).runtime, state, before)
     assert device == wanted and bool(why_not) == (wanted == "cpu")
 
 

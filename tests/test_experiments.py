@@ -14,7 +14,7 @@ from royalelearn.rollout import demonstrations
 from royalelearn.rollout.demonstrations import Demonstration, Student
 from royalelearn.run import loop
 from royalelearn.tools.compare.verdicts import over_seeds
-from tests.support import contents, smoke, smoke_batch, smoke_state
+from tests.support import contents, play, smoke, smoke_state
 
 SMOKE = "--profile=smoke", "--set=rollout.executor=inline"
 
@@ -31,7 +31,7 @@ def test_an_interval_over_seeds_is_students_and_no_narrower_than_the_games_allow
 def test_compare_can_be_stopped_and_run_again_and_labels_what_differs(
     invoke, tmp_path, monkeypatch
 ):
-    words = "compare", "default", "ppo.epochs=1 ppo.gamma=0.9", *SMOKE, "--seeds=2", "--games=2"
+    words = "compare", "default", "ppo.epochs=2 ppo.gamma=0.9", *SMOKE, "--seeds=2", "--games=2"
     words += "--battles=8", "--set=ladder.anchors=noop"
     with monkeypatch.context() as patch:
         train = loop.train
@@ -45,18 +45,19 @@ def test_compare_can_be_stopped_and_run_again_and_labels_what_differs(
     before = contents(tmp_path / "runs")
     duel, anchor = json.loads(invoke(*words, "--json"))
     assert (duel["a"], duel["b"], anchor["playing"]) == (
-        "ppo.gamma=0.9 ppo.epochs=1",
+        "ppo.gamma=0.9 ppo.epochs=2",
         "default",
         "noop",
     )
     assert duel["low"] < duel["difference"] < duel["high"] or abs(duel["difference"]) == 1
     assert contents(tmp_path / "runs") == before
     assert "ppo.gamma=0.9" in (tmp_path / "compare.html").read_text(encoding="utf-8")
-    assert "all differ" in invoke("compare", "default", "ppo.epochs=2", code=2)
+    assert "all differ" in invoke("compare", "default", "ppo.epochs=1", code=2)
 
 
 def test_a_replayed_battle_gives_the_rows_that_it_was_played_with():
-    state, batch = smoke_state(0), smoke_batch(0)
+    state = rl.with_value(smoke_state(0), "config.rollout.max_wait", 1)
+    batch = play(state)
     episode = next(each for each in batch.episodes if each.battle.learns(1))
     student = Student(state.config.env, state.layout)
     found = demonstrations.rows([Demonstration(episode, (1,), *student)], student)

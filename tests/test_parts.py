@@ -37,6 +37,7 @@ def with_pull(prediction, batch, pull=0.0):
 
 def test_a_loss_takes_arguments_keeps_state_and_reports_metrics():
     state = rl.amend(smoke_state(0), {"parts.loss": with_pull, "parts.loss.args.pull": 3})
+    state = rl.with_value(state, "config.ppo.epochs", 2)
     assert rl.config.keys.plain(state.config.parts.loss) == {
         "name": "tests.test_parts:with_pull",
         "args": {"pull": 3},

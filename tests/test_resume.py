@@ -107,7 +107,7 @@ def test_a_moved_identity_is_refused_field_by_field_or_recorded(invoke, run):
     assert (
         "master_seed: 0 -> 5" in printed
         and "the reward pays otherwise" in printed
-        and "env.reward_fn.elixir: 0.03 -> 0.5" in printed
+        and "env.reward_fn.elixir: 0.08 -> 0.5" in printed
         and "legal" not in printed
     )
     invoke("resume", "--run", run, *changes, "--allow-identity-drift", "--until-iterations", 13)
@@ -172,12 +172,12 @@ def edit_config(run, section, **values):
 
 
 def test_an_edit_to_config_json_takes_effect_at_the_next_resume(invoke, run):
-    edit_config(run, "ppo", epochs=1)
+    edit_config(run, "ppo", epochs=3)
     during = At({13: lambda: edit_config(run, "ppo", clip_range=0.5)})
     state = run_on(run, 14, {"ppo.gae_lambda": 0.5}, observer=during)
-    assert (state.config.ppo.epochs, state.config.ppo.clip_range) == (1, 0.2)
+    assert (state.config.ppo.epochs, state.config.ppo.clip_range) == (3, 0.2)
     ppo = run_on(run, 15).config.ppo
-    assert (ppo.epochs, ppo.clip_range, ppo.gae_lambda) == (1, 0.5, 0.5)
+    assert (ppo.epochs, ppo.clip_range, ppo.gae_lambda) == (3, 0.5, 0.5)
     assert rows(run, logs.CHANGES)[-1]["changed"] == {"ppo.clip_range": [0.2, 0.5]}
     run_on(folders.checkpoints(run)[1], 0)
     assert run_on(run, 4) == smoke_state(4)

@@ -59,7 +59,7 @@ def test_a_report_that_cannot_be_written_leaves_the_old_one(invoke, run, tmp_pat
 
 
 def test_a_bot_replaces_an_earlier_one_of_its_run_and_moves_any_other_aside(tmp_path):
-    other = advance(rl.with_value(smoke_state(3), "config.ppo.epochs", 1))
+    other = advance(rl.with_value(smoke_state(3), "config.ppo.epochs", 3))
     states = smoke_state(1), smoke_state(2), smoke_state(2), smoke_state(1), other
     notes = [bots.export(bots.bot_of(state), tmp_path / "bot") for state in states]
     assert list(map(bool, notes)) == [False, False, False, True, True]
@@ -71,7 +71,7 @@ def test_a_bot_replaces_an_earlier_one_of_its_run_and_moves_any_other_aside(tmp_
 def test_save_moves_another_runs_checkpoint_aside(tmp_path):
     rl.save(smoke_state(1), tmp_path / "saved")
     with pytest.warns(UserWarning, match="saved-earlier-1"):
-        rl.save(rl.with_value(smoke_state(2), "config.ppo.epochs", 1), tmp_path / "saved")
+        rl.save(rl.with_value(smoke_state(2), "config.ppo.epochs", 3), tmp_path / "saved")
     assert rl.load(tmp_path / "saved-earlier-1") == smoke_state(1)
 
 

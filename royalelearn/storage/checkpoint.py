@@ -156,6 +156,8 @@ def open_checkpoint(folder: Path, imports: Imports, strict: bool = True) -> Open
         if any(validity.learner_problems(parts["learner"], live, parts["layout"])):
             lacking.add("learner")
             del parts["learner"]
+    if "learner" in lacking:
+        parts.pop("average", None)  # or the bot would stay the one that was lost
     state = structs.replace(init(config, parts["layout"]), **parts) if lacking else State(**parts)
     refuse_if(validity.problems(state), f"{source} holds a state that is not whole")
     new_keys = (path.removeprefix("config.") for path in absent if path.startswith("config."))
