@@ -226,7 +226,7 @@ class PPOConfig(Node, frozen=True, kw_only=True):
     """The update."""
 
     learning_rate: Schedule = Piecewise(
-        points=((300_000, 3e-3), (1_000_000, 1.5e-3), (10_000_000, 7e-4), (50_000_000, 3e-4))
+        points=((300_000, 3e-3), (1_000_000, 2e-3), (8_000_000, 7e-4), (50_000_000, 3e-4))
     )
     """The optimiser's step size."""
     critic_learning_rate: Schedule | None = None
@@ -241,7 +241,7 @@ class PPOConfig(Node, frozen=True, kw_only=True):
     """Entropy bonus on waiting or playing."""
     entropy_card: Schedule = 0.02
     """Entropy bonus on the choice of card."""
-    entropy_tile: Schedule = 0.005
+    entropy_tile: Schedule = 0.03
     """Entropy bonus on the choice of tile."""
     card_floor: Amount = 0.03
     """Pull towards trying every legal card. Unlike entropy, it holds as a card's chance nears 0."""
@@ -282,7 +282,7 @@ class PPOConfig(Node, frozen=True, kw_only=True):
     """What becomes of decisions where only waiting is legal."""
     threads: Annotated[int, Meta(ge=1, le=256)] | Auto = "auto"
     """Threads of the update. "auto" is one a core, or with overlap one for four, up to eight."""
-    average_share: Share = 0.15
+    average_share: Share = 0.1
     """The bot averages the weights of about this last share of the run. 0 is the newest."""
     backoff: BackoffConfig = BackoffConfig()
 
