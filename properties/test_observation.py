@@ -60,6 +60,15 @@ def test_changing_what_is_hidden_leaves_the_observation_as_it_is(settings, seed)
             assert [key for key in seen if (built[key] != seen[key]).any()] == []
 
 
+@pytest.mark.parametrize("timer", ["deploy_ticks", "stun_ticks", "ability_ticks"])
+def test_a_timer_without_end_shows_as_the_largest_number(timer):
+    env = env_of(deck=WITCHES)
+    obs = next(obs["blue"] for obs, _ in random_battle(env, 0) if obs["blue"]["units"][0, 0] == 1)
+    entities = [replace(each, **{timer: 10**7}) for each in env.battle_state.entities]
+    built = env.obs_builder.build(replace(env.battle_state, entities=entities), 0, obs[MASK])
+    assert built["details"].max() == 2**15 - 1
+
+
 @given(seeds)
 @on_the_engine(2)
 def test_the_cycles_are_those_of_the_plays_that_the_engine_reported(seed):

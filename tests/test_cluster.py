@@ -5,7 +5,6 @@ import os
 import platform
 import re
 import shlex
-import signal
 import subprocess
 import sys
 import threading
@@ -109,7 +108,7 @@ def test_the_documented_recipe_works_on_a_fresh_machine(tmp_path, monkeypatch):
                 command(*words), stdout=subprocess.PIPE, text=True, env=os.environ | fresh
             )
             running.enter_context(process)
-            running.callback(process.send_signal, signal.SIGINT)
+            running.callback(process.terminate)
             assert "is up" in process.stdout.readline()
         short = "--profile=smoke", "--set=rollout.battles=4", "--until-iterations=2"
         cli(*train, *short, cwd=tmp_path, env=fresh)

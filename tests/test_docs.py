@@ -65,7 +65,7 @@ def test_the_examples_of_release_1_0_still_run(name, tmp_path):
 
 def run_examples(page, tmp_path, variables=None):
     """Runs are made short, and `RUN` is the page's first."""
-    script = ""
+    script, length = "", 16 if "royalelearn gate" in page else 8  # a second gate has to end
     for language, file, text in blocks(page):
         if file:
             (tmp_path / file.partition("=")[2]).write_text(text)
@@ -78,8 +78,8 @@ def run_examples(page, tmp_path, variables=None):
                 program, *words = shlex.split(line)
                 assert program == "royalelearn"
                 words += {
-                    "train": [*QUICKER, "--until-iterations=8"],
-                    "resume": ["--until-iterations=9"],
+                    "train": [*QUICKER, f"--until-iterations={length}"],
+                    "resume": [f"--until-iterations={length + 1}"],
                 }.get(words[0], [])
                 run = next(tmp_path.glob("runs/run-*"), None)
                 cli(*(word.replace("RUN", str(run)) for word in words), cwd=tmp_path)

@@ -35,7 +35,8 @@ def model(actor: Actor, layout: Layout) -> bytes:
     batch = packed.openings(layout, actor.frame_stack)
     inputs = (*(ops.tensor(batch[key]) for key in keys), ops.tensor(batch[MASK][:1]))
     module = _Model(Policy(actor, layout, ops), keys).eval()
-    module(*inputs)  # a torch network is built at its first pass, which must not be a traced one
+    # A torch network is built at its first pass, which must not be a traced one.
+    module.policy.forward([batch] * actor.frame_stack)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(

@@ -89,16 +89,16 @@ class Details:
                 x, y = e.dest_x, e.dest_y
             buffs = [name for names, _ in e.buffs for name in names.split("|")] if e.buffs else ()
             changing = _changing(
-                int(100 * self._worth(e)) & _LARGEST,
-                e.deploy_ticks,
-                e.stun_ticks,
-                e.ability_ticks > 0 and e.ability_ticks & _LARGEST,
+                min(int(100 * self._worth(e)), _LARGEST),
+                e.deploy_ticks and min(e.deploy_ticks, _LARGEST),
+                e.stun_ticks and min(e.stun_ticks, _LARGEST),  # an endless one is far more
+                e.ability_ticks > 0 and min(e.ability_ticks, _LARGEST),
                 e.charge > 0 and e.charge,
                 e.shield > 0,
                 RAGE_BUFF in buffs,
                 SLOW_BUFF in buffs,
                 target is not None and 1 + (target.tower_slot >= 0),
-                threat.get(e.uid, 0) & _LARGEST,
+                min(threat.get(e.uid, 0), _LARGEST),
                 sign * (x - e.x) // tile,
                 sign * (y - e.y) // tile,
             )

@@ -67,7 +67,7 @@ class UnitObsBuilder(ObsBuilder):
         number = {name: at for at, name in enumerate(self.vocabulary or names, 1)}
         self._number = [number.get(name, 0) for name in names] + [0]  # -1 is no card
         self._details = Details(engine)
-        more = {
+        more: dict[str, spaces.Space[Any]] = {
             "details": spaces.Box(-_LARGEST, _LARGEST, (MAX_UNITS, len(DETAIL_COLUMNS)), np.int16),
             "cycles": spaces.Box(0, len(number), (2, DECK_SIZE), np.int16),
             "timers": spaces.Box(0, 1, (TIMERS,), np.float32),

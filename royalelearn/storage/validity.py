@@ -1,7 +1,7 @@
 """What makes a state or a bot whole. Loading, saving and `with_value` all hold it to this."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -87,7 +87,7 @@ def with_value[T](root: T, path: str, value: Any) -> T:
 
     A state is refused if it could not be trained, saved and loaded as it then is.
     """
-    changed = tree.with_value(root, path, value)
+    changed: Any = tree.with_value(root, path, value)
     if isinstance(root, State) and isinstance(changed, State):
         heading = f"Cannot set {path}"
         if changed.learner.weights != root.learner.weights and changed.average == root.average:
@@ -97,4 +97,4 @@ def with_value[T](root: T, path: str, value: Any) -> T:
             raise Refusal(f"{heading}: saved bots are read only by init.")
         if root.config.env.factory and changed.config.env != root.config.env:
             raise Refusal(f"{heading}: a function builds this state's whole env.")
-    return changed
+    return cast(T, changed)

@@ -47,7 +47,7 @@ def is_loopback(address: str) -> bool:
 
 
 @contextmanager
-def started(ip: str, head: str | None, port: int, cpus: int | None) -> Iterator[node.Node]:
+def started(ip: str, head: str | None, port: int, cpus: int | None) -> Iterator[Any]:
     """A node at `ip` that joins `head`, or else is a head that listens on `port`."""
     if not os.environ.get("RAY_AUTH_TOKEN"):
         raise Refusal(

@@ -90,7 +90,7 @@ def clone(
         state.layout,
         rates,
         rng,
-        devices.choose(config.runtime)[0],
+        devices.choose(config.runtime, state)[0],
         loss=loss,
     )
     order = np.concatenate([rng.permutation(len(lessons)) for _ in range(experiment.ppo.epochs)])
