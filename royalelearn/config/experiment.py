@@ -241,8 +241,8 @@ class PPOConfig(Node, frozen=True, kw_only=True):
     """Entropy bonus on waiting or playing."""
     entropy_card: Schedule = 0.02
     """Entropy bonus on the choice of card."""
-    entropy_tile: Schedule = 0.03
-    """Entropy bonus on the choice of tile."""
+    entropy_tile: Schedule = Piecewise(points=((2_600_000, 0.03), (3_000_000, 0.01)))
+    """Entropy bonus on the choice of tile. It starts high, since imitation leaves few in use."""
     card_floor: Amount = 0.03
     """Pull towards trying every legal card. Unlike entropy, it holds as a card's chance nears 0."""
     epochs: Width = 1
