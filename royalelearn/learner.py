@@ -247,7 +247,7 @@ def _sizes(
         at_once = n_envs or 1
         wanted = (steps_per_update or 1) / (seats * geometry(config).cycles)
         sizes["rollout.battles"] = battles = at_once * ceil(wanted / at_once)
-        each = ceil((n_envs or battles) / sizing.workers(Runtime()))
+        each = ceil((n_envs or battles) / sizing.cores_here())
         usual = int(sizing.resolved(config.experiment).rollout.table_size)
         sizes["rollout.table_size"] = each if n_envs else min(each, usual)
     return sizes

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -122,7 +123,7 @@ def test_tables_keep_their_size_on_a_machine_with_more_cores(tmp_path, monkeypat
     small = {"rollout.max_decisions": 20, "rollout.executor": "inline"}
     sizes = []
     for cores in (1, 2):
-        monkeypatch.setattr(sizing, "_cores", lambda cores=cores: cores)
+        monkeypatch.setattr(sizing, "cores_here", lambda cores=cores: cores)
         learner = rl.Learner(cheap_env, n_envs=2, save_dir=tmp_path, settings=small).learn(0)
         sizes.append(learner.state.config.rollout.table_size)
     assert sizes == [2, 2]
@@ -278,3 +279,13 @@ def test_the_script_with_every_keyword_stops_on_ctrl_c_and_carries_on(tmp_path):
         lengths.append(rl.load(run).counters.iteration)
     assert [row["run/iteration"] for row in rows(run)] == list(range(1, lengths[-1] + 1))
     assert rl.Learner.load_env(tmp_path / "my-bot")
+
+
+def test_free_memory_changes_no_setting_of_the_experiment(monkeypatch):
+    def with_free(megabytes):
+        free = SimpleNamespace(available=megabytes * 2**20)
+        monkeypatch.setattr("psutil.virtual_memory", lambda: free)
+        return rl.Learner(rg.make_env, n_envs=8).config.experiment
+
+    monkeypatch.setattr("loky.cpu_count", lambda: 4)
+    assert with_free(100) == with_free(64_000)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from royalelearn.config.experiment import Experiment
 from royalelearn.config.runtime import Config, Runtime
 
-__all__ = ["Geometry", "geometry", "resolved", "workers"]
+__all__ = ["Geometry", "cores_here", "geometry", "resolved", "workers"]
 
 _TYPICAL_BATTLE_MS = 190_000
 _FEW_BATTLES = 24
@@ -31,7 +31,8 @@ class Geometry(NamedTuple):
     tables: int
 
 
-def _cores() -> int:
+def cores_here() -> int:
+    """The cores that this process may use."""
     from loky import cpu_count  # knows of affinity and container limits; slow to import
 
     return int(cpu_count())
@@ -39,7 +40,7 @@ def _cores() -> int:
 
 def resolved(experiment: Experiment, cores: int | None = None) -> Experiment:
     """With each "auto" settled for this machine, or for `cores`. A run does so when created."""
-    rollout, ppo, cores = experiment.rollout, experiment.ppo, cores or _cores()
+    rollout, ppo, cores = experiment.rollout, experiment.ppo, cores or cores_here()
     if rollout.table_size == "auto":
         rollout = replace(rollout, table_size=max(_LEAST_TABLE, _FEW_BATTLES // max(2, cores)))
     if rollout.battles == "auto":
@@ -58,7 +59,7 @@ def workers(runtime: Runtime) -> int:
     if runtime.rollout.workers != "auto":
         return runtime.rollout.workers
     room = (psutil.virtual_memory().available - _TRAINER_BYTES) // _WORKER_BYTES
-    return max(1, min(_cores(), room))
+    return max(1, min(cores_here(), room))
 
 
 def geometry(config: Config) -> Geometry:
