@@ -102,8 +102,7 @@ def sample(
     `max_wait` of a policy that is now asked at every decision.
     """
     wait, card = map(ops.array, _first_heads(ops, output, mask, actions))
-    if spread > 1:
-        wait = waiting.spread(np, wait, spread)
+    wait = waiting.spread(np, wait, spread)
     options = np.concatenate(
         [wait[:, :1], wait[:, 1:] + _at_temperature(card, temperature)], axis=1
     )

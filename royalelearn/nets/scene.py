@@ -108,7 +108,7 @@ def _listed(ops: Ops, *tables: Tensor) -> list[Tensor]:
     return [places // tables[0].shape[1], *entries]
 
 
-def _units(ops: Ops, _layout: Layout, obs: _Obs) -> Entities:
+def _units(ops: Ops, layout: Layout, obs: _Obs) -> Entities:
     row, listed, *details = _listed(ops, *(obs[key] for key in ("units", "details") if key in obs))
     whole, units = ops.ints(listed), ops.floats(listed)
     features = [
@@ -120,7 +120,8 @@ def _units(ops: Ops, _layout: Layout, obs: _Obs) -> Entities:
     ]
     x, y, weight = units[:, 3] / UNIT_GRID, units[:, 4] / UNIT_GRID, ops.floats(whole[:, 0] > 0)
     kind = 0 * whole[:, 0]
-    for more in details:
+    if layout.has_details:
+        (more,) = details
         kind, aim = ops.ints(more[:, 0]), ops.floats(more[:, _AIM:]) / (4 * UNIT_GRID)
         inward = aim[:, :1] * ops.floats(1 - 2 * ops.ints(x >= WIDTH / 2))[:, None]
         features += [

@@ -27,6 +27,8 @@ def next_look(decision: int, wait: int) -> int:
 
 def spread(xp: Any, head: Tensor, max_wait: int) -> Tensor:
     """The log-probabilities [rows, 2] of waiting and of playing, for a single decision."""
+    if max_wait == 1:
+        return head
     play = head[:, 1:] - xp.log(length(xp, xp.exp(head[:, 1:]), max_wait))
     wait = xp.where(play < head[:, 1:], xp.log1p(-xp.exp(play).clip(max=0.5)), head[:, :1])
     return xp.concatenate([wait, play], axis=1)

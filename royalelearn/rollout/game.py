@@ -26,7 +26,6 @@ __all__ = ["Game", "Seat"]
 
 
 _SHORT_WAIT = 2
-_FULL_BAR = 10_000
 
 
 class Seat:
@@ -160,7 +159,7 @@ class Game:
         for seat in self.seats:
             seat.rewards += [rewards[SEATS[seat.index]]] + [0.0] * (span - 1)
             seat.choices += span * seat.has_choice
-            if before.players[seat.index].elixir_milli >= _FULL_BAR and not seat.action:
+            if before.players[seat.index].elixir_milli >= env.full_elixir_milli and not seat.action:
                 seat.leaks += span
             if (
                 seat.learns
