@@ -1,10 +1,18 @@
 """What `plan` asks for and what `collect` brings back."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
+from msgspec import Meta
 
-from royalelearn.config.experiment import Deck, EnvConfig, FrameStack, MaxWait, NetConfig
+from royalelearn.config.experiment import (
+    Deck,
+    EnvConfig,
+    FrameStack,
+    MaxWait,
+    NetConfig,
+    RewardConfig,
+)
 from royalelearn.layout import Layout
 from royalelearn.packed import Packed
 from royalelearn.tree import Array, FrozenMap, Node
@@ -23,6 +31,7 @@ __all__ = [
     "Plan",
     "Rows",
     "Side",
+    "Valuation",
     "script_of",
 ]
 
@@ -55,6 +64,17 @@ class Actor(Node, frozen=True, kw_only=True):
     """The most decisions that one of its waits lasted in training."""
     layout: Layout | None = None
     """What it learned on, where that is not the layout of the plan, state or bot that holds it."""
+
+
+class Valuation(Node, frozen=True, kw_only=True):
+    """What a critic's values are of. With it, a bot can add imagined rewards to them."""
+
+    reward: RewardConfig
+    scale: Annotated[float, Meta(gt=0)]
+    """What rewards were divided by."""
+    gamma: Annotated[float, Meta(ge=0, le=1)]
+    decision_ms: Annotated[int, Meta(gt=0)]
+    client: str
 
 
 class Battle(Node, frozen=True, kw_only=True):
@@ -90,6 +110,8 @@ class Plan(Node, frozen=True, kw_only=True):
     """Whether the rows are to say what the tactician would have done."""
     temperatures: FrozenMap[float] = FrozenMap()
     """Of the players that do not play at 1."""
+    lookaheads: FrozenMap[Valuation] = FrozenMap()
+    """Of the players that look ahead, which none does in a run."""
     guests: FrozenMap[EnvConfig] = FrozenMap()
     """The env of each player that observes or acts otherwise than `env` has it."""
 

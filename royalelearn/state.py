@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import numpy as np
 from msgspec import Meta
 
-from royalelearn.batch import Actor, Plan
+from royalelearn.batch import Actor, Plan, Valuation
 from royalelearn.config.experiment import Count, Deck, EnvConfig, Experiment, GateConfig
 from royalelearn.layout import Layout
 from royalelearn.tree import Array, FrozenMap, Node
@@ -245,3 +245,5 @@ class SavedBot(Node, frozen=True, kw_only=True):
     """How far that run had come."""
     odds: Array | None = None
     """`Odds.weights`. A bot that has them keeps its critic too, for reviewing battles."""
+    valuation: Valuation | None = None
+    """Of a bot that is able to look ahead."""

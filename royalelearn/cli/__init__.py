@@ -1,5 +1,6 @@
 """The command line: arguments in, text out. Commands import what they need, so help is quick."""
 
+import os
 import sys
 from io import TextIOWrapper
 from typing import Annotated
@@ -36,6 +37,8 @@ def main() -> None:
     """Run the command line. A refusal is printed without a traceback."""
     if isinstance(sys.stdout, TextIOWrapper):  # a pipe on Windows cannot carry every letter
         sys.stdout.reconfigure(errors="backslashreplace")
+    # threadpoolctl cannot hold Apple's Accelerate to one thread, as it does other libraries.
+    os.environ["VECLIB_MAXIMUM_THREADS"] = "1"
     try:
         with advice.speaking_to("command"):
             app(prog_name="royalelearn")

@@ -113,7 +113,7 @@ def clone(
         source = (
             sources.Logs(run, imports or ())
             if run
-            else sources.Play(entrants.entrant(bot, imports or ()))
+            else sources.Play(entrants.entrant(bot, imports or (), lookahead=False))
         )
     changes = o.changes(sets, workers, device=device)
     asked = o.config(config, profile, changes, imports, deck, against)

@@ -28,6 +28,9 @@ def evaluate(
     deck: Annotated[str | None, Option(help="What the first player holds, if not its own.")] = None,
     against: Annotated[str | None, Option(help="What the others hold, if not their own.")] = None,
     temperature: Annotated[float | None, Option(help="At 1, bots explore as in training.")] = None,
+    lookahead: Annotated[
+        bool | None, Option(help="Whether bots try plays out first. By default, those that can do.")
+    ] = None,
     losses: Annotated[
         bool, Option("--losses", help="List lost games, and how to open them.")
     ] = False,
@@ -47,7 +50,7 @@ def evaluate(
     settings = o.changes(sets, workers)
     entered = [
         entrants.holding(
-            entrants.entrant(each, imports or (), temperature), against if at else deck
+            entrants.entrant(each, imports or (), temperature, lookahead), against if at else deck
         )
         for at, each in enumerate(players)
     ]

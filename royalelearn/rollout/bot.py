@@ -9,15 +9,16 @@ import numpy as np
 from royalegym import ClashParallelEnv
 
 from royalelearn import packed
-from royalelearn.batch import MATCH_TEMPERATURE
+from royalelearn.batch import MATCH_TEMPERATURE, Valuation
 from royalelearn.errors import Refusal, refuse_if
 from royalelearn.layout import MASK, Layout, Obs
 from royalelearn.nets.policy import Policy, push
 from royalelearn.rollout.env.building import make_env
+from royalelearn.rollout.lookahead import Lookahead
 from royalelearn.state import SavedBot
 from royalelearn.tree import Array
 
-__all__ = ["Bot", "checked_temperature", "refuse_renumbered"]
+__all__ = ["Bot", "checked_temperature", "refuse_renumbered", "valuation_used"]
 
 _SEATS_REMEMBERED = 64
 _GOLDEN_RATIO = 0.6180339887498949
@@ -28,6 +29,20 @@ def checked_temperature(temperature: float) -> float:
     if not 0.001 <= temperature <= 1000:
         raise Refusal(f"A temperature must be from 0.001 to 1000, and {temperature} is not.")
     return float(temperature)
+
+
+def valuation_used(
+    saved: SavedBot, lookahead: bool | None, temperature: float | None
+) -> Valuation | None:
+    """What a bot looks ahead with, or None if its network is to choose alone."""
+    if lookahead and temperature is not None:
+        raise Refusal("Lookahead takes the best play and a temperature draws one. Choose either.")
+    if lookahead and not saved.valuation:
+        raise Refusal(
+            "This bot cannot look ahead. That needs its critic, which snapshots and bots of 1.0 "
+            "lack, and the default observation, actions, reward and ending."
+        )
+    return None if lookahead is False or temperature is not None else saved.valuation
 
 
 def refuse_renumbered(env: ClashParallelEnv, layout: Layout) -> None:
@@ -49,11 +64,17 @@ class Bot:
         saved: SavedBot,
         greedy: bool = False,
         build_env: Callable[[], Any] | None = None,
-        temperature: float = MATCH_TEMPERATURE,
+        temperature: float | None = None,
+        lookahead: bool | None = None,
     ) -> None:
         self.saved, self.greedy, self.build_env = saved, greedy, build_env
-        self.temperature = checked_temperature(temperature)
+        self.temperature = checked_temperature(
+            MATCH_TEMPERATURE if temperature is None else temperature
+        )
+        valuation = valuation_used(saved, lookahead, temperature)
+        self.lookahead = valuation is not None
         self._policy = Policy(saved.actor, saved.layout)
+        self._chooser = Lookahead(self._policy, valuation) if valuation else self._policy
         self._rng, self._calls = np.random.default_rng(0), 0
         self._frames: dict[np.random.Generator, deque[Obs]] = {}
 
@@ -84,7 +105,7 @@ class Bot:
             return 0
         uniforms = self._turn(frames[0]) if self.greedy else rng.random((1, 2))
         with self._policy.ops.on_one_thread():
-            action, _, _ = self._policy.choose(
+            action, _, _ = self._chooser.choose(
                 frames, uniforms, self.temperature * (not self.greedy)
             )
         return int(action[0])
@@ -101,7 +122,7 @@ class Bot:
         return np.full((1, 2), (checksum + self._calls * _GOLDEN_RATIO) % 1)
 
     def probabilities(self, obs: Obs) -> Array:
-        """The chance of each action at temperature 1, as if this were a battle's first choice."""
+        """The network's chance of each action at temperature 1, as at a battle's first choice."""
         frames = [self._batch(obs)] * self._policy.frame_stack
         with self._policy.ops.on_one_thread():
             return self._policy.ops.array(self._policy.probabilities(frames)[0])

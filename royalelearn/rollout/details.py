@@ -23,13 +23,14 @@ from royalelearn.rollout.env.facts import Facts, facts, unit_facts
 from royalelearn.rollout.env.internals import RAGE_BUFF, SLOW_BUFF
 from royalelearn.rollout.env.prices import Prices, unit_types
 
-__all__ = ["DECK_SIZE", "TIMERS", "Cycles", "Details", "timers"]
+__all__ = ["DECK_SIZE", "LARGEST", "TIMERS", "Cycles", "Details", "timers"]
 
 DECK_SIZE = 8
 _BUTTONS = 3
 TIMERS = HAND_SIZE + 2 * _BUTTONS
 
-_LARGEST = 2**15 - 1
+LARGEST = 2**15 - 1
+"""That a column holds."""
 _AIM_SHOWS_AFTER = 4
 """Ticks of flight after which a player can tell where the enemy's spell will land."""
 _LONG_COOLDOWN = 400
@@ -43,8 +44,8 @@ def _described(name: str, known: Facts) -> bytes:
     return _fixed(
         1 + zlib.crc32(name.encode()) % (UNIT_TYPES - 1),
         round(100 * known.speed),
-        min(_LARGEST, round(known.damage)),
-        min(_LARGEST, round(known.damage_rate)),
+        min(LARGEST, round(known.damage)),
+        min(LARGEST, round(known.damage_rate)),
         round(UNIT_GRID * known.reach),
         round(UNIT_GRID * known.splash),
         known.hits_air,
@@ -89,16 +90,16 @@ class Details:
                 x, y = e.dest_x, e.dest_y
             buffs = [name for names, _ in e.buffs for name in names.split("|")] if e.buffs else ()
             changing = _changing(
-                min(int(100 * self._worth(e)), _LARGEST),
-                e.deploy_ticks and min(e.deploy_ticks, _LARGEST),
-                e.stun_ticks and min(e.stun_ticks, _LARGEST),  # an endless one is far more
-                e.ability_ticks > 0 and min(e.ability_ticks, _LARGEST),
+                min(int(100 * self._worth(e)), LARGEST),
+                e.deploy_ticks and min(e.deploy_ticks, LARGEST),
+                e.stun_ticks and min(e.stun_ticks, LARGEST),  # an endless one is far more
+                e.ability_ticks > 0 and min(e.ability_ticks, LARGEST),
                 e.charge > 0 and e.charge,
                 e.shield > 0,
                 RAGE_BUFF in buffs,
                 SLOW_BUFF in buffs,
                 target is not None and 1 + (target.tower_slot >= 0),
-                min(threat.get(e.uid, 0), _LARGEST),
+                min(threat.get(e.uid, 0), LARGEST),
                 sign * (x - e.x) // tile,
                 sign * (y - e.y) // tile,
             )
@@ -115,7 +116,7 @@ class Details:
 
     def of_card(self, card: int, ticks: int, aim: tuple[int, int] = (0, 0)) -> bytes:
         """Of a spell, or a play that has yet to land."""
-        timer = max(0, min(ticks, _LARGEST))
+        timer = max(0, min(ticks, LARGEST))
         return self._of_card[max(card, -1)] + _changing(0, timer, *[0] * 8, *aim)
 
 

@@ -13,7 +13,7 @@ from royalegym.obs import VectorField
 from royalegym.protocol import HAND_SIZE, BattleState, in_the_air
 
 from royalelearn.layout import DETAIL_COLUMNS, SPELL_KIND, UNIT_COLUMNS, UNIT_GRID
-from royalelearn.rollout.details import DECK_SIZE, TIMERS, Cycles, Details, timers
+from royalelearn.rollout.details import DECK_SIZE, LARGEST, TIMERS, Cycles, Details, timers
 from royalelearn.rollout.env.internals import mask_entries, mask_spaces
 from royalelearn.tree import Array
 
@@ -22,7 +22,6 @@ __all__ = ["UnitObsBuilder"]
 MAX_UNITS = 96
 """More than two swarm decks put on the board. Any beyond it are left out."""
 
-_LARGEST = 2**15 - 1
 _MEMORY = b"cycles "
 
 _FIELDS = [
@@ -68,13 +67,13 @@ class UnitObsBuilder(ObsBuilder):
         self._number = [number.get(name, 0) for name in names] + [0]  # -1 is no card
         self._details = Details(engine)
         more: dict[str, spaces.Space[Any]] = {
-            "details": spaces.Box(-_LARGEST, _LARGEST, (MAX_UNITS, len(DETAIL_COLUMNS)), np.int16),
+            "details": spaces.Box(-LARGEST, LARGEST, (MAX_UNITS, len(DETAIL_COLUMNS)), np.int16),
             "cycles": spaces.Box(0, len(number), (2, DECK_SIZE), np.int16),
             "timers": spaces.Box(0, 1, (TIMERS,), np.float32),
         }
         self._space = spaces.Dict(
             {
-                "units": spaces.Box(-_LARGEST, _LARGEST, (MAX_UNITS, len(UNIT_COLUMNS)), np.int16),
+                "units": spaces.Box(-LARGEST, LARGEST, (MAX_UNITS, len(UNIT_COLUMNS)), np.int16),
                 "hand": spaces.Box(0, len(number), (HAND_SIZE + 1,), np.int16),
                 "vector": spaces.Box(-1, 2, (self.vec_size,), np.float32),
                 **(more if self.details else {}),
@@ -147,13 +146,13 @@ class UnitObsBuilder(ObsBuilder):
                 number[e.card_id],
                 (x0 + sign * e.x) * UNIT_GRID // tile,
                 (y0 + sign * e.y) * UNIT_GRID // tile,
-                health if (health := e.hp + e.shield) < _LARGEST else _LARGEST,
-                e.max_hp if e.max_hp < _LARGEST else _LARGEST,
+                health if (health := e.hp + e.shield) < LARGEST else LARGEST,
+                e.max_hp if e.max_hp < LARGEST else LARGEST,
                 e.flying and in_the_air(e, self.grounded_said),
                 e.deploy_ticks > 0,
                 e.attack_phase > 0,
                 e.stun_ticks > 0,
-                e.status_flags > 0 and e.status_flags & _LARGEST,
+                e.status_flags > 0 and e.status_flags & LARGEST,
             )
             for e in state.entities
             if e.tower_slot < 0

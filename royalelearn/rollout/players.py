@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from royalelearn import advice
-from royalelearn.batch import Actor
+from royalelearn.batch import Actor, Valuation
 from royalelearn.config import decks
 from royalelearn.config.experiment import Deck, EnvConfig
 from royalelearn.errors import refuse_if
@@ -41,6 +41,8 @@ class Player(NamedTuple):
     actor: Actor | None = None
     odds: Array | None = None
     temperature: float = 1.0
+    valuation: Valuation | None = None
+    """Of a bot that looks ahead."""
     opponent: Any = None
     """The object, for an opponent that has no name to be imported by."""
 

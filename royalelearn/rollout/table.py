@@ -20,6 +20,7 @@ from royalelearn.rollout.env import fingerprint, guests
 from royalelearn.rollout.env.building import make_env, spare_engine
 from royalelearn.rollout.env.wrapper import BattleEnv, View
 from royalelearn.rollout.game import Game, Seat
+from royalelearn.rollout.lookahead import Lookahead
 from royalelearn.rollout.remote_policy import RemotePolicy
 from royalelearn.rollout.rows import RowBuffer
 from royalelearn.rollout.user_code import Parcel
@@ -27,7 +28,7 @@ from royalelearn.tree import digest
 
 __all__ = ["EnvCode", "Played", "play_table"]
 
-type _Chooser = Policy | RemotePolicy
+type _Chooser = Policy | RemotePolicy | Lookahead
 type _Waiting = list[tuple[Game, Seat]]
 
 _warm = threading.local()
@@ -66,12 +67,14 @@ def play_table(
     with ExitStack() as limits:
         policies: dict[str, _Chooser] = {}
         for name, actor in plan.actors.items():
-            if gpu and actor.net.kind != "lanes":
+            if gpu and actor.net.kind != "lanes" and name not in plan.lookaheads:
                 policies[name] = remote = RemotePolicy(name, plan, gpu)
                 limits.callback(remote.close)
             else:
                 policies[name] = policy = Policy(actor, plan.layout, None, plan.long_waits)
                 limits.enter_context(policy.ops.on_one_thread())
+                if name in plan.lookaheads:
+                    policies[name] = Lookahead(policy, plan.lookaheads[name])
         envs = _envs(plan, code, len(battles))
         with _blaming(lambda: battles[len(games)]):
             for battle, battle_env in zip(battles, envs, strict=True):

@@ -7,8 +7,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from royalelearn.batch import LIVE, MATCH_TEMPERATURE
+from royalelearn.batch import LIVE, Valuation
 from royalelearn.errors import Refusal, nearest, needs_extra, refuse_if
+from royalelearn.kernels import scaler, schedules
 from royalelearn.kernels.plan import best_actor
 from royalelearn.layout import Layout
 from royalelearn.nets.policy import without_critic
@@ -40,8 +41,25 @@ def bot_of(state: State, snapshot: Snapshot | None = None) -> SavedBot:
         layout=actor.layout or state.layout,
         actor=replace(actor, weights=FrozenMap(weights), layout=None),
         odds=odds,
+        valuation=None if odds is None else _valuation(state),
         source=digest((name, state.config, state.layout)),
         env_steps=state.counters.env_steps,
+    )
+
+
+def _valuation(state: State) -> Valuation | None:
+    """None unless a battle can be set up from one observation, and paid as it was in training."""
+    config, env = state.config, state.config.env
+    is_custom = env.factory or env.action_parser or env.reward_fn or env.termination_cond
+    has_memory = config.obs.frame_stack > 1 or env.command_delay_ticks
+    if is_custom or has_memory or config.parts.advantage or not state.layout.has_details:
+        return None
+    return Valuation(
+        reward=env.reward,
+        scale=scaler.scale(state.scaler) if config.ppo.scale_returns else 1.0,
+        gamma=schedules.value(config.ppo.gamma, state.counters),
+        decision_ms=env.decision_ms,
+        client=env.client,
     )
 
 
@@ -83,18 +101,20 @@ def read_bot(where: Where | State, imports: Imports = ()) -> SavedBot:
 def load_bot(
     folder: Where | State,
     *,
-    temperature: float = MATCH_TEMPERATURE,
+    temperature: float | None = None,
+    lookahead: bool | None = None,
     greedy: bool = False,
     imports: Imports = (),
     build_env: Callable[[], Any] | None = None,
 ) -> Bot:
     """The bot of a state, a run, a checkpoint, a snapshot or an export.
 
-    At a `temperature` of 1 it explores as in training, and if `greedy` it draws no random number.
+    It looks ahead if it is able to, unless `lookahead` is false or it is given a `temperature`. At
+    a temperature of 1 it explores as in training, and if `greedy` it draws no random number.
     `imports` names the modules that it may use, and `build_env` is for an env that came from a
     Python function.
     """
-    return Bot(read_bot(folder, imports), greedy, build_env, temperature)
+    return Bot(read_bot(folder, imports), greedy, build_env, temperature, lookahead)
 
 
 def export(saved: SavedBot, folder: Where, onnx: bool = False) -> str:

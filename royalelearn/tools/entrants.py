@@ -11,7 +11,7 @@ from royalelearn.config.experiment import SCRIPTS, UNNAMED, Component, Deck, Env
 from royalelearn.errors import Refusal, nearest
 from royalelearn.paths import expanded
 from royalelearn.rollout import players
-from royalelearn.rollout.bot import Bot, checked_temperature
+from royalelearn.rollout.bot import Bot, checked_temperature, valuation_used
 from royalelearn.rollout.env import building, dealing
 from royalelearn.rollout.players import Player
 from royalelearn.rollout.user_code import Parcel
@@ -25,7 +25,12 @@ __all__ = ["entrant", "holding", "with_decks"]
 _STOCK = EnvConfig(obs_builder=Component(name="SpatialObsBuilder"))
 
 
-def entrant(given: Any, imports: Imports = (), temperature: float | None = None) -> Player:
+def entrant(
+    given: Any,
+    imports: Imports = (),
+    temperature: float | None = None,
+    lookahead: bool | None = None,
+) -> Player:
     """A state, a bot, a folder, a snapshot, a script, `module:Class` or opponent, as a player.
 
     One that has no name is called by a hash, so that the order of naming changes nothing.
@@ -33,9 +38,11 @@ def entrant(given: Any, imports: Imports = (), temperature: float | None = None)
     if isinstance(given, str) and (player := _script(given)):
         return player
     if isinstance(given, Bot):
-        usual = 0.0 if given.greedy else given.temperature
-        name = f"bot {digest((given.saved, usual))[:6]}"
-        player = players.of_bot(name, given.saved, given.build_env)
+        saved, usual = given.saved, 0.0 if given.greedy else given.temperature
+        name = f"bot {digest((saved, usual, given.lookahead))[:6]}"
+        player = players.of_bot(name, saved, given.build_env)
+        if lookahead is None and not given.lookahead:
+            lookahead = False
     elif isinstance(given, State | str | PathLike):
         saved, usual = bots.read_bot(given, imports), MATCH_TEMPERATURE
         name = f"state {digest(saved)[:6]}" if isinstance(given, State) else str(given)
@@ -45,7 +52,8 @@ def entrant(given: Any, imports: Imports = (), temperature: float | None = None)
         mark = digest(Parcel([opponent], []).key)[:6]
         return _opponent(f"{type(opponent).__name__} {mark}", opponent)
     chosen = usual if temperature is None else checked_temperature(temperature)
-    return player._replace(temperature=chosen)
+    valuation = valuation_used(saved, lookahead, temperature)
+    return player._replace(temperature=chosen, valuation=valuation)
 
 
 def _script(text: str) -> Player | None:

@@ -111,6 +111,7 @@ def evaluate(
     deck: Any = None,
     against: Any = None,
     temperature: float | None = None,
+    lookahead: bool | None = None,
     settings: Mapping[str, Any] | None = None,
     imports: Imports = (),
 ) -> Result:
@@ -118,9 +119,10 @@ def evaluate(
 
     Each is a state, a bot, a folder, `RUN:champion`, a script's name, `module:Class` or any object
     with `act(obs, mask, rng)`. Each keeps its own observation and deck, unless `deck` says what `a`
-    holds or `against` what `b` does. `settings` takes `env.` keys and those of the workers.
+    holds or `against` what `b` does. `temperature` and `lookahead` are as for `load_bot`.
+    `settings` takes `env.` keys and those of the workers.
     """
-    one, other = (entrants.entrant(each, imports, temperature) for each in (a, b))
+    one, other = (entrants.entrant(each, imports, temperature, lookahead) for each in (a, b))
     pair = entrants.holding(one, deck), entrants.holding(other, against)
     return meet(matches.arrange(pair, settings or {}), games, seed)
 

@@ -174,6 +174,7 @@ def plan(match: Match, battles: Sequence[Battle], table_size: int = _TABLE_SIZE)
         gamma=1.0,
         max_decisions=experiment.rollout.max_decisions,
         temperatures=FrozenMap({each.name: each.temperature for each in match.players}),
+        lookaheads=FrozenMap({p.name: p.valuation for p in match.players if p.valuation}),
         guests=match.guests,
         long_waits=experiment.max_wait > 1 and all(each.purpose == "gate" for each in battles),
     )

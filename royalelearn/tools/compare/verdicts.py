@@ -1,6 +1,7 @@
 """Playing the trained bots against each other and the anchors, and what the seeds agree on."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -69,15 +70,12 @@ def differences(
     """For every two variants. `runs` has each variant's folders, in the order of their seeds."""
     anchors, values = base.experiment.ladder.anchors, keys.settings(base)
     settings = {key: values[key] for key in _OF_MATCHES}
+    # Some settings rule lookahead out, so no variant has it.
+    meet = partial(evaluate, games=games, lookahead=False, settings=settings, imports=imports)
 
     def scores(folders: Sequence[Path], opponents: Sequence[Any]) -> Any:
         both = enumerate(zip(folders, opponents, strict=True))
-        return np.array(
-            [
-                evaluate(*pair, games, seed=at, settings=settings, imports=imports).score
-                for at, pair in both
-            ]
-        )
+        return np.array([meet(*pair, seed=at).score for at, pair in both])
 
     def noise(score: Any) -> float:
         share = (games * score.mean() + 1) / (games + 2)
