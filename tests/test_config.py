@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import royalelearn as rl
 from royalelearn import config
+from royalelearn.config import sizing
 from royalelearn.config.profiles import PROFILES
 from royalelearn.config.reading import assignments
 from royalelearn.tree import flatten
@@ -288,3 +289,22 @@ def test_cards_that_the_engine_knows_by_other_names_are_taken():
 def test_a_deck_that_cannot_be_dealt_is_refused_with_the_cause(env, cause):
     with pytest.raises(rl.Refusal, match=cause):
         rl.init(smoke({"env": env}))
+
+
+@pytest.mark.parametrize(
+    ("cores", "kind", "battles", "table_size"),
+    [
+        (1, "lanes", 24, 12),
+        (4, "lanes", 24, 6),
+        (8, "lanes", 32, 4),
+        (16, "lanes", 64, 4),
+        (64, "lanes", 64, 4),
+        (64, "residual", 256, 4),
+    ],
+)
+def test_more_cores_shorten_an_iteration_and_then_grow_it_as_far_as_the_update_keeps_up(
+    cores, kind, battles, table_size
+):
+    config = rl.config.override(rl.config.profile(), {"net.kind": kind})
+    rollout = sizing.resolved(config.experiment, cores).rollout
+    assert (rollout.battles, rollout.table_size) == (battles, table_size)

@@ -194,7 +194,7 @@ class RolloutConfig(Node, frozen=True, kw_only=True):
     """How an iteration's battles are played."""
 
     battles: Size | Auto = "auto"
-    """Battles an iteration, evaluation's included. "auto" is a table a core, and two at least."""
+    """Battles an iteration, with evaluation's. "auto" is a table a core: for lanes, 2 to 16."""
     table_size: Width | Auto = "auto"
     """Battles that share each forward pass on a worker. "auto" is 12 on two cores, down to 4."""
     overlap: bool = True

@@ -16,6 +16,8 @@ _FEW_BATTLES = 24
 """Learning goes by iterations, so more cores first make one of this size shorter."""
 _LEAST_TABLE = 4
 """At a smaller table the fixed cost of a forward pass outweighs the battles."""
+_MOST_TABLES = 16
+"""The default network's update keeps up with no more, so a larger batch would only come later."""
 _TRAINER_BYTES, _WORKER_BYTES = 600 * 2**20, 200 * 2**20
 """What the training process has yet to take, and what a worker of the default network takes."""
 
@@ -44,7 +46,8 @@ def resolved(experiment: Experiment, cores: int | None = None) -> Experiment:
     if rollout.table_size == "auto":
         rollout = replace(rollout, table_size=max(_LEAST_TABLE, _FEW_BATTLES // max(2, cores)))
     if rollout.battles == "auto":
-        rollout = replace(rollout, battles=int(rollout.table_size) * max(2, cores))
+        tables = min(cores, _MOST_TABLES) if experiment.net.kind == "lanes" else cores
+        rollout = replace(rollout, battles=int(rollout.table_size) * max(2, tables))
     if ppo.batch_size == "auto":
         ppo = replace(ppo, batch_size=min(10**6, max(512, 16 * int(rollout.battles))))
     if ppo.threads == "auto":
