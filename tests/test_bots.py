@@ -39,6 +39,15 @@ def test_an_exported_bot_plays_with_the_trainers_own_probabilities(invoke, run):
     assert "Open it with load_bot" in invoke("resume", "--checkpoint", "bot", code=2)
 
 
+def test_an_exported_bot_looks_ahead_and_eval_says_which_players_did(invoke, run):
+    invoke("export", "--run", run, "--out", "bot")
+    short = "--games=2", "--set=rollout.max_decisions=30", "--set=rollout.executor=inline"
+    assert "Looked ahead: bot." in invoke("eval", "bot", f"{run}:v0", *short)
+    assert "Looked ahead: bot." in invoke("eval", "bot", "noop", "push", *short)
+    assert "Looked ahead" not in invoke("eval", "bot", "noop", "--no-lookahead", *short)
+    assert "cannot look ahead" in invoke("eval", f"{run}:v0", "noop", "--lookahead", code=2)
+
+
 def test_a_bot_works_in_royalegyms_tools(pristine_run):
     bot = rl.load_bot(pristine_run)
     assert rg.evaluate(bot, rg.NoopOpponent(), bot.make_env, games=2).score_rate == 1

@@ -199,6 +199,10 @@ def test_a_field_that_nobody_has_listed_is_distrusted():
         ({"actor.net.kind": "residual", "actor.net.trunk_channels": 4096}, "is absent"),
         ({"layout.actions.height": 100_000, "layout.actions.width": 100_000}, "limit"),
         ({"actor.weights.wait": np.full((16, 1), np.nan, np.float32)}, "NaN"),
+        (
+            {"valuation": {"reward": {}, "scale": 1, "gamma": 1, "decision_ms": 500, "client": ""}},
+            "needs a critic",
+        ),
     ],
 )
 def test_a_bot_with_edited_sizes_is_refused_before_anything_is_built(tmp_path, edits, cause):

@@ -26,6 +26,11 @@ def _held(result: "Result") -> list[str]:
     return lines
 
 
+def _who_looked_ahead(results: Sequence["Result"]) -> None:
+    if names := dict.fromkeys(name for result in results for name in result.looked_ahead):
+        show(f"Looked ahead: {', '.join(names)}. --no-lookahead compares networks alone.")
+
+
 def _by_deck(head: str, scores: dict[str, "Score"]) -> None:
     if len(scores) > 1:
         show("")
@@ -49,6 +54,7 @@ def show_result(result: "Result") -> None:
         f"{scores.count(0)} lost\nas blue {blue:.3f}, as red {red:.3f}"
     )
     show("\n".join(_held(result)))
+    _who_looked_ahead([result])
     own, opposing, matrix = result.by_own_deck, result.by_deck, result.matrix
     _by_deck("against", opposing)
     _by_deck("holding", own)
@@ -98,3 +104,4 @@ def show_round_robin(table: Sequence["Standing"], results: Sequence["Result"]) -
         for name, score, elo, low, high in table
     ]
     show_table(("player", "score", "Elo"), rows)
+    _who_looked_ahead(results)

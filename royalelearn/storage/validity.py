@@ -41,6 +41,9 @@ def actor_problems(actor: Actor, layout: Layout) -> list[str]:
 
 def bot_problems(bot: SavedBot) -> list[str]:
     """The same for a bot, which has a critic if it has odds."""
+    is_able = bot.odds is not None and bot.layout.has_details and bot.actor.frame_stack == 1
+    if bot.valuation and not is_able:
+        return ["a bot that looks ahead needs a critic, and one frame of the default observation"]
     if bot.odds is None:
         return actor_problems(bot.actor, bot.layout)
     shapes = _shapes(bot.actor, bot.layout) | {"its odds": (FEATURES,)}

@@ -63,6 +63,11 @@ class Result(NamedTuple):
         return self.low, self.high
 
     @property
+    def looked_ahead(self) -> list[str]:
+        """The players that did."""
+        return [player.name for player in self.match.players if player.valuation]
+
+    @property
     def by_deck(self) -> dict[str, Score]:
         """The score against each of `b`'s decks."""
         return scores_by((game.opposing_deck, game.score) for game in self.games)

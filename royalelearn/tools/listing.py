@@ -33,7 +33,10 @@ def as_json(result: Result) -> dict[str, Any]:
         return {name: score._asdict() for name, score in by.items()}
 
     return {
-        **{name: getattr(result, name) for name in ("a", "b", "score", "low", "high")},
+        **{
+            name: getattr(result, name)
+            for name in ("a", "b", "score", "low", "high", "looked_ahead")
+        },
         "games": len(scores),
         **{
             name: int((scores == n).sum())
