@@ -171,3 +171,23 @@ def test_a_bot_whose_battles_cannot_be_imagined_plays_by_its_network(changes):
     assert not rl.load_bot(state).lookahead and rl.load_bot(smoke_state(1)).lookahead
     with pytest.raises(rl.Refusal, match="cannot look ahead"):
         rl.load_bot(state, lookahead=True)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"net": {"kind": "residual", "trunk_channels": 4, "trunk_blocks": 1}},
+        {"env.decision_ms": 2000, "ppo.scale_returns": False, "ppo.forced_rows": "all"},
+        {"env.client": "15.535.29"},
+    ],
+)
+def test_other_networks_rates_and_clients_look_ahead_too(changes):
+    state, settings = advance(rl.init(smoke(changes))), {"rollout.executor": "inline"}
+    with_it, alone = (
+        rl.evaluate(
+            state, "noop", 1, lookahead=each, settings=settings | {"rollout.max_decisions": 50}
+        )
+        for each in (True, False)
+    )
+    assert not any(side.illegal for game in with_it.games for side in game.episode.sides)
+    assert with_it.games != alone.games
