@@ -104,7 +104,7 @@ def commands(run, home):
         ("rate", "rate", "--run", run),
         ("export", "export", "--run", run),
         ("play", "play", "--checkpoint", run),
-        ("eval, 200 games", "eval", run, "scripted:tactician", "--no-lookahead"),
+        ("eval, 200 games", "eval", run, "scripted:tactician"),
         ("report", "report", "--run", run),
         ("report, 100,000 iterations", "report", "--run", long),
     ]:
