@@ -200,13 +200,14 @@ def test_no_more_workers_start_than_free_memory_holds(monkeypatch, megabytes, wo
     assert (shape.workers, shape.tables) == (workers, 16)
 
 
-def test_geometry_counts_only_workers_that_have_a_table():
-    shape = config.geometry(
-        config.override(
-            config.profile(), {"rollout": {"battles": 20, "table_size": 8, "workers": 16}}
-        )
-    )
-    assert (shape.workers, shape.n_battles, shape.cycles) == (3, 20, 380)
+@pytest.mark.parametrize(
+    ("overlap", "growth", "workers", "battles"),
+    [(False, "auto", 3, 20), (True, "auto", 6, 20), (True, 2, 10, 40), (True, 9, 16, 180)],
+)
+def test_geometry_counts_only_workers_that_have_a_table(overlap, growth, workers, battles):
+    rollout = {"battles": 20, "table_size": 8, "workers": 16, "overlap": overlap, "growth": growth}
+    shape = config.geometry(config.override(config.profile(), {"rollout": rollout}))
+    assert (shape.workers, shape.n_battles, shape.cycles) == (workers, battles, 380)
     assert (
         "auto"
         not in flatten(
@@ -292,19 +293,25 @@ def test_a_deck_that_cannot_be_dealt_is_refused_with_the_cause(env, cause):
 
 
 @pytest.mark.parametrize(
-    ("cores", "kind", "battles", "table_size"),
+    ("cores", "kind", "battles", "table_size", "growth"),
     [
-        (1, "lanes", 24, 12),
-        (4, "lanes", 24, 6),
-        (8, "lanes", 32, 4),
-        (16, "lanes", 64, 4),
-        (64, "lanes", 64, 4),
-        (64, "residual", 256, 4),
+        (1, "lanes", 24, 12, 1),
+        (4, "lanes", 24, 6, 1),
+        (8, "lanes", 32, 4, 1),
+        (16, "lanes", 64, 4, 1),
+        (24, "lanes", 64, 4, 1),
+        (64, "lanes", 64, 4, 4),
+        (64, "residual", 256, 4, 1),
     ],
 )
-def test_more_cores_shorten_an_iteration_and_then_grow_it_as_far_as_the_update_keeps_up(
-    cores, kind, battles, table_size
+def test_more_cores_shorten_an_iteration_then_enlarge_it_and_then_let_it_grow(
+    cores, kind, battles, table_size, growth
 ):
     config = rl.config.override(rl.config.profile(), {"net.kind": kind})
     rollout = sizing.resolved(config.experiment, cores).rollout
-    assert (rollout.battles, rollout.table_size) == (battles, table_size)
+    assert (rollout.battles, rollout.table_size, rollout.growth) == (battles, table_size, growth)
+
+
+def test_a_number_of_battles_that_was_given_does_not_grow_by_itself():
+    config = rl.config.override(rl.config.profile(), {"rollout.battles": 24})
+    assert sizing.resolved(config.experiment, 64).rollout.growth == 1

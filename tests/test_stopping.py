@@ -315,6 +315,20 @@ def test_a_worker_that_dies_half_way_through_sending_its_result_is_replaced(tmp_
     pool.close()
 
 
+def test_the_next_batch_starts_on_spare_cores_while_this_one_is_played(tmp_path):
+    def meet(name):
+        (tmp_path / name).touch()
+        deadline = time.monotonic() + 60
+        while len(present := list(tmp_path.iterdir())) < 2 and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return len(present)
+
+    pool = WorkerPool(ProcessWorker, lambda: 2, hang_seconds=300)
+    first, second = pool.map(meet, ["first"]), pool.map(meet, ["second"])
+    assert [*first, *second] == [2, 2]
+    pool.close()
+
+
 def test_a_worker_that_cannot_be_started_is_reported_with_the_cause():
     def start_worker():
         raise OSError(24, "Too many open files")

@@ -195,6 +195,8 @@ class RolloutConfig(Node, frozen=True, kw_only=True):
 
     battles: Size | Auto = "auto"
     """Battles an iteration, with evaluation's. "auto" is a table a core: for lanes, 2 to 16."""
+    growth: Annotated[int, Meta(ge=1, le=1000)] | Auto = "auto"
+    """How many times as large an iteration becomes as the run matures. "auto" fills the cores."""
     table_size: Width | Auto = "auto"
     """Battles that share each forward pass on a worker. "auto" is 12 on two cores, down to 4."""
     overlap: bool = True

@@ -17,16 +17,16 @@ _FEW_BATTLES = 24
 _LEAST_TABLE = 4
 """At a smaller table the fixed cost of a forward pass outweighs the battles."""
 _MOST_TABLES = 16
-"""The default network's update keeps up with no more, so a larger batch would only come later."""
+"""A run of the default network starts with no more, since their update would take longer."""
 _TRAINER_BYTES, _WORKER_BYTES = 600 * 2**20, 200 * 2**20
 """What the training process has yet to take, and what a worker of the default network takes."""
 
 
 class Geometry(NamedTuple):
-    """The shape of an iteration on this machine."""
+    """The shape of a full-grown iteration on this machine."""
 
     workers: int
-    """The workers that have a table to play."""
+    """The workers that have a table to play. With overlap, two iterations are played at once."""
     n_battles: int
     cycles: int
     """The decisions that a battle is expected to last."""
@@ -45,8 +45,10 @@ def resolved(experiment: Experiment, cores: int | None = None) -> Experiment:
     rollout, ppo, cores = experiment.rollout, experiment.ppo, cores or cores_here()
     if rollout.table_size == "auto":
         rollout = replace(rollout, table_size=max(_LEAST_TABLE, _FEW_BATTLES // max(2, cores)))
+    tables = min(cores, _MOST_TABLES) if experiment.net.kind == "lanes" else cores
+    if rollout.growth == "auto":  # a number of battles that the user gave stays as it is
+        rollout = replace(rollout, growth=cores // tables if rollout.battles == "auto" else 1)
     if rollout.battles == "auto":
-        tables = min(cores, _MOST_TABLES) if experiment.net.kind == "lanes" else cores
         rollout = replace(rollout, battles=int(rollout.table_size) * max(2, tables))
     if ppo.batch_size == "auto":
         ppo = replace(ppo, batch_size=min(10**6, max(512, 16 * int(rollout.battles))))
@@ -68,7 +70,8 @@ def workers(runtime: Runtime) -> int:
 def geometry(config: Config) -> Geometry:
     """How a config's battles would be spread over tables and workers here."""
     rollout = resolved(config.experiment).rollout
-    battles = int(rollout.battles)
+    battles = int(rollout.battles) * int(rollout.growth)
     tables = ceil(battles / int(rollout.table_size))
     cycles = min(rollout.max_decisions, _TYPICAL_BATTLE_MS // config.experiment.env.decision_ms)
-    return Geometry(min(workers(config.runtime), tables), battles, cycles, tables)
+    at_once = 2 * tables if rollout.overlap else tables
+    return Geometry(min(workers(config.runtime), at_once), battles, cycles, tables)

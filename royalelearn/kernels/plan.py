@@ -103,7 +103,8 @@ def _basis(state: State) -> str:
 
 
 def _new_plan(state: State, cursor: Counters, gate_plays: bool = True) -> Plan:
-    config, state = state.config, replace(state, counters=cursor)
+    config = schedules.grown(state.config, cursor)
+    state = replace(state, config=config, counters=cursor)
     salt = config.rollout.reseed_iterations.count(cursor.iteration + 1)
     evaluation = _probes(state, salt)
     games = _rating_games(state, salt) or (_gate_games(state, salt) if gate_plays else [])

@@ -15,7 +15,10 @@ from royalelearn.config.experiment import (
 )
 from royalelearn.state import Backoff, Counters
 
-__all__ = ["Rates", "back_off", "imitation", "rates", "value"]
+__all__ = ["Rates", "back_off", "grown", "imitation", "rates", "value"]
+
+_MATURE_ITERATIONS = 400
+"""An iteration grows only so far that the run's battles would still fill this many."""
 
 
 class Rates(NamedTuple):
@@ -61,6 +64,21 @@ def rates(config: Experiment, counters: Counters, backoff: Backoff) -> Rates:
         teacher=value(config.warm_start.kl_weight, counters),
         actor_frozen=counters.iteration < config.warm_start.frozen_iterations,
         imitation=imitation(config, counters),
+    )
+
+
+def grown(config: Experiment, counters: Counters) -> Experiment:
+    """`config` with the sizes that an iteration has now.
+
+    A young policy learns from few battles, and a mature one needs more to tell its gradient from
+    noise. The gradient steps grow with the iteration, so that their number stays the same.
+    """
+    rollout, ppo, battles = config.rollout, config.ppo, int(config.rollout.battles)
+    times = min(int(rollout.growth), max(1, counters.battles // (_MATURE_ITERATIONS * battles)))
+    return replace(
+        config,
+        rollout=replace(rollout, battles=times * battles, growth=1),
+        ppo=replace(ppo, batch_size=times * int(ppo.batch_size)),
     )
 
 

@@ -41,7 +41,8 @@ def step(state: State, batch: Batch, device: str = "cpu") -> State:
     rates = schedules.rates(config, state.counters, state.backoff)
     rng = stream(config.master_seed, "update", state.counters.iteration)
     loss, update = part(parts.loss, ppo_loss), part(parts.update, ppo.step)
-    setting = ppo.Setting(config, state.layout, rates, rng, device, played, loss)
+    sized = schedules.grown(config, state.counters)
+    setting = ppo.Setting(sized, state.layout, rates, rng, device, played, loss)
     learner, learning = update(state.learner, material, setting)
     backoff, imitates = state.backoff, len(batch.rows.advice) > 0  # which is meant to move it far
     if "ppo/kl@choice" in learning and not imitates:

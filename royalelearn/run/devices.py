@@ -62,7 +62,8 @@ def fitted(experiment: Experiment, layout: Layout, runtime: Runtime) -> Experime
     ppo = experiment.ppo
     if ppo.minibatch_size != "auto":
         return experiment
-    rows, (device, _) = min(int(ppo.batch_size), _MOST_ROWS), _usable(runtime)
+    rows = min(int(ppo.batch_size) * int(experiment.rollout.growth), _MOST_ROWS)
+    device, _ = _usable(runtime)
     if device != "cpu":
         import torch
 

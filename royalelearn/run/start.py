@@ -66,7 +66,7 @@ def introduce(
         observer.say(why_not)
     if not layout.skips_builds:
         observer.say("This env's observation is built at forced decisions too, which is slower.")
-    if (idle := sizing.workers(runtime) - shape.tables) > 0:
+    if (idle := sizing.workers(runtime) - shape.workers) > 0:
         observer.say(f"{idle} workers would have no table. Raise rollout.battles to use them.")
     uncommitted = provenance.uncommitted(trust.modules(state))
     return device, provenance.Origin(

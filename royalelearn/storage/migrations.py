@@ -49,7 +49,7 @@ def _from_1(tree: _Tree) -> None:
     tree["counters"]["rating_battles"] = tree["counters"]["evaluation_battles"] // 3  # none is owed
     ladder["scripts"] = {"tactician": "1.0"}
     tree["upcoming"] = None
-    config["rollout"]["max_wait"] = 1
+    config["rollout"]["max_wait"] = config["rollout"]["growth"] = 1
     config["warm_start"]["imitation"] = config["ppo"]["value_lambda"] = 0.0
 
 

@@ -18,6 +18,7 @@ __all__ = ["actor_problems", "bot_problems", "learner_problems", "problems", "wi
 
 _SETTLED = (
     "rollout.battles",
+    "rollout.growth",
     "rollout.table_size",
     "ppo.batch_size",
     "ppo.minibatch_size",

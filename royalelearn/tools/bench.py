@@ -58,9 +58,8 @@ def _costs(run: Run, workers: int) -> Costs:
     steps = sum(episode.steps for episode in batch.episodes)
     planning, playing, learning, sending = (np.diff(marks) / steps).tolist()
     row_bytes = len(pickle.dumps(batch.rows)) / max(1, len(batch.rows))
-    return Costs(
-        workers * playing, learning, planning + sending, sum(map(len, sent)) / steps, row_bytes
-    )
+    playing *= min(workers, len(battles.tables))
+    return Costs(playing, learning, planning + sending, sum(map(len, sent)) / steps, row_bytes)
 
 
 def bench(config: Config, state: State | None, seconds: float) -> dict[str, Any]:

@@ -53,9 +53,11 @@ def doctor(config: Config, imports: Sequence[str]) -> Iterator[str]:
 
     # Short battles, a table for each worker, build and load all that a run does.
     rollout, available = state.config.rollout, psutil.virtual_memory().available
+    table_size = min(int(rollout.table_size), shape.n_battles)
     short = replace(
         rollout,
-        battles=min(shape.n_battles, shape.workers * int(rollout.table_size)),
+        battles=shape.workers * table_size,
+        table_size=table_size,
         max_decisions=min(rollout.max_decisions, _TRIAL_DECISIONS),
     )
     trial, me = with_value(state, "config.rollout", short), psutil.Process()

@@ -11,6 +11,7 @@ from itertools import count
 from queue import PriorityQueue
 from typing import Any, Protocol
 from warnings import warn
+from weakref import WeakSet
 
 from royalelearn.errors import BattleError, Refusal
 
@@ -60,7 +61,7 @@ class _Job:
 class WorkerPool:
     """Workers that stay warm, each tended by a thread here. Work lost with one is done again.
 
-    `room` says how many there may be just now. No more are started than one `map` has had items.
+    `room` says how many there may be just now. No more are started than have had work at once.
     """
 
     def __init__(
@@ -76,6 +77,7 @@ class WorkerPool:
         self._refusals: list[Refusal] = []
         self._told: set[str] = set()
         self._threads: list[threading.Thread] = []
+        self._futures: WeakSet[Future[Any]] = WeakSet()
         self._finished = self._wanted = 0
         self._owner = os.getpid()
 
@@ -86,9 +88,10 @@ class WorkerPool:
 
     def map[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
         jobs = [_Job(next(self._turns), function, item) for item in items]
+        self._futures.update(job.future for job in jobs)
+        self._wanted = max(self._wanted, sum(not future.done() for future in self._futures))
         for job in jobs:
             self._jobs.put(job)
-        self._wanted = max(self._wanted, len(jobs))
         self._add_workers()
         return (self._result(job.future) for job in jobs)
 
