@@ -120,6 +120,8 @@ def project(cores, options):
     for at, state in recorder.states.items():
         scores.append(rl.evaluate(state, options.rival, options.games).score)
         print(f"  {ends[at]:6.0f} s {state.counters.env_steps:12,} env steps {scores[-1]:.2f}")
+        if scores[-1] >= options.score:
+            break
     times = [ends[at] for at in recorder.states]
     print(f"  {options.score} against {options.rival}: {crossing(times, scores, options.score)}")
 
