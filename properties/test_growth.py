@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 import royalelearn as rl
 from royalelearn.state import Counters
-from tests.support import advance, smoke, smoke_state
+from tests.support import advance, run_new, run_on, smoke, smoke_state
 
 BATTLES, BATCH_SIZE = 4, 128
 """The smoke profile's."""
@@ -52,3 +52,12 @@ def test_a_run_grows_at_the_same_battle_with_overlap_and_across_a_checkpoint(tmp
     rl.save(after, tmp_path / "checkpoint")
     assert (planned(before), planned(after)) == (BATTLES, 2 * BATTLES)
     assert rl.plan(rl.load(tmp_path / "checkpoint")) == rl.plan(after)
+
+
+@pytest.mark.parametrize(("also", "growth"), [({}, 1), ({"rollout.growth": 3}, 3)])
+def test_battles_that_are_given_later_are_not_multiplied_by_the_old_growth(tmp_path, also, growth):
+    """A resume and `amend` keep the growth only while they leave `rollout.battles` alone."""
+    state, changes = run_new(tmp_path, 0, {"rollout.growth": 3}), {"rollout.battles": 6} | also
+    assert run_on(tmp_path, 0, {"ppo.epochs": 2}).config.rollout.growth == 3
+    assert run_on(tmp_path, 0, changes).config.rollout.growth == growth
+    assert rl.amend(state, changes).config.rollout.growth == growth

@@ -20,7 +20,7 @@ from royalelearn.state import OBJECTIVE, Matchups, Scaler, Snapshot, State
 from royalelearn.storage import bots, identity
 from royalelearn.tree import FrozenMap, flatten
 
-__all__ = ["Amended", "amend", "amended", "refuse_drift"]
+__all__ = ["Amended", "amend", "amended", "overridden", "refuse_drift"]
 
 
 class Amended(NamedTuple):
@@ -48,11 +48,17 @@ def amend(
     if build_env or state.config.env.factory == UNNAMED:
         create.refuse_env_keys(changes)
     state, moved = amended(
-        state, override(Config(experiment=state.config, runtime=runtime), changes)
+        state, overridden(Config(experiment=state.config, runtime=runtime), changes)
     )
     new_env = bool(build_env) or any(key.startswith("env.") for key in changes)
     refuse_drift({} if allow_identity_drift else moved, new_env)
     return state
+
+
+def overridden(stored: Config, changes: Mapping[str, Any]) -> Config:
+    """A run's config with dotted `changes`. Its growth was fitted to its battles, and goes too."""
+    refitted = {"rollout.growth": "auto"} if "rollout.battles" in changes else {}
+    return override(stored, refitted | dict(changes))
 
 
 def amended(stored: State, config: Config, logged: list[Episode] | None = None) -> Amended:

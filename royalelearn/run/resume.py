@@ -66,7 +66,7 @@ def resume(
         edited = edits.pending(home, changes, consent.imports) if home else {}
         if code.build_env:
             create.refuse_env_keys(edited | changes)
-        config = override(trust.confined(before), edited | changes)
+        config = amend.overridden(trust.confined(before), edited | changes)
         runtime = replace(config.runtime, code=code)
         logged = _last_battles(home, start, manifest, observer) if home else []
         _refuse_changed_files(stored, consent, observer)
