@@ -9,7 +9,8 @@ from royalelearn.errors import Refusal, nearest
 
 __all__ = ["PROFILES", "profile"]
 
-_WIDE = {"net": {"token_width": 96, "hidden": 256, "critic_hidden": 128}, "device": "auto"}
+_ANY_MACHINE = {"device": "auto"}
+"""The sizes fit themselves to the cores, and no other network is known to learn more a minute."""
 
 PROFILES: dict[str, dict[str, Any]] = {
     "default": {},
@@ -26,9 +27,9 @@ PROFILES: dict[str, dict[str, Any]] = {
             "gate": {"max_pairs": 2, "anchor_pairs": 1, "pool_pairs": 1},
         },
     },
-    "laptop": {"device": "auto"},
-    "workstation": _WIDE,
-    "many_core": _WIDE,
+    "laptop": _ANY_MACHINE,
+    "workstation": _ANY_MACHINE,
+    "many_core": _ANY_MACHINE,
 }
 
 
