@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import royalelearn as rl
@@ -69,6 +69,7 @@ def test_a_wait_lasts_as_long_as_it_was_sure_unless_the_enemy_plays(seed):
 
 
 @given(st.floats(1e-4, 0.999), st.sampled_from([1, 2, 4, 16]))
+@example(0.05, 16)  # its logarithm comes back a hair above the bound for a wait of 8
 def test_spreading_divides_the_chance_of_playing_by_the_wait(chance, max_wait):
     head = np.log([[1 - chance, chance]])
     each = chance / wait_of(np.exp(head[0, 1]), max_wait)

@@ -17,7 +17,10 @@ _FORGONE = 0.4
 
 def length(xp: Any, chance: Tensor, max_wait: int) -> Tensor:
     """[rows]: a power of two up to `max_wait`, from the chance that there was of playing."""
-    return 2 ** xp.floor(xp.log2((_FORGONE / chance.clip(min=1e-6)).clip(1, max_wait)))
+    wait = xp.ones_like(chance)
+    for power in range(1, max_wait.bit_length()):  # exact, where a logarithm would round
+        wait = xp.where(2**power * chance <= _FORGONE, 2.0**power, wait)
+    return wait
 
 
 def next_look(decision: int, wait: int) -> int:
